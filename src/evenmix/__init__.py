@@ -1,0 +1,1 @@
+"""Train an image classifier from a small, imbalanced set of photos."""

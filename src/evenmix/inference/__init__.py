@@ -1,0 +1,1 @@
+"""Using a saved model. Nothing here imports Hydra or Lightning."""

@@ -1,0 +1,1 @@
+"""The network, and the methods that fit and train it."""

@@ -1,0 +1,61 @@
+"""Where evenmix keeps things, and how it writes a file whole or not at all."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from evenmix.errors import EvenmixError
+
+
+def cache_folder() -> Path:
+    """The root of everything that can be deleted and made again."""
+    return Path(os.environ.get("EVENMIX_CACHE") or user_cache_path("evenmix", appauthor=False)).expanduser()
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once the block has succeeded."""
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.partial{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("r+b") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise EvenmixError(
+            f"Cannot write {path}: {error.strerror or error}. Free some space or choose another place."
+        ) from error
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with whole_file(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_bytes(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+
+
+def read_versioned_json(path: Path, newest_format: int) -> dict[str, Any]:
+    """Read a JSON object with a `format` number, refusing a damaged file and one from a later release."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        is_newer = content["format"] > newest_format
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise EvenmixError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
+    if is_newer:
+        raise EvenmixError(
+            f"{path} has format {content['format']}, and this evenmix reads up to {newest_format}. "
+            "Upgrade evenmix."
+        )
+    return content
