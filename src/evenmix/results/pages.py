@@ -1,0 +1,52 @@
+"""Self-contained HTML pages: templates that escape everything, and pictures inside the file."""
+
+import base64
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from evenmix.results.wording import counted, percent, percent_range
+from evenmix.storage import write_bytes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+THUMBNAIL_SIDE = 160  # pixels
+
+
+def render_page(template_name: str, path: Path, **values: Any) -> None:
+    environment = Environment(
+        loader=PackageLoader("evenmix.results"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        counted=counted, percent=percent, percent_range=percent_range, embed_picture=embed_picture
+    )
+    page = environment.get_template(template_name).render(values)
+    write_bytes(path, page.encode(errors="backslashreplace"))  # a file name need not be valid Unicode
+
+
+def embed_figure(figure: "Figure") -> str:
+    """The figure as a `data:` address, for an `img` element."""
+    from evenmix.results.drawing import png_bytes
+
+    return data_address(png_bytes(figure), "png")
+
+
+def embed_picture(pixels: np.ndarray) -> str:
+    """A uint8 [height, width, 3] picture as the `data:` address of a thumbnail."""
+    picture, stream = Image.fromarray(pixels), io.BytesIO()
+    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    picture.save(stream, "JPEG", quality=80)
+    return data_address(stream.getvalue(), "jpeg")
+
+
+def data_address(content: bytes, image_format: str) -> str:
+    return f"data:image/{image_format};base64,{base64.b64encode(content).decode()}"
