@@ -17,3 +17,5 @@ class DataOptions:
     split: list[float] = field(default_factory=lambda: [0.7, 0.1, 0.2])
     shuffle: bool = True
     split_from: str | None = None  # a run folder whose pictures keep their parts
+    pictures: str | None = None  # the folder or archive of a table's pictures, if they are not beside it
+    columns: dict[str, str] = field(default_factory=dict)  # file, label or part: its heading in a table

@@ -1,0 +1,90 @@
+"""The text in the cells of a CSV, TSV or spreadsheet file."""
+
+import csv
+import io
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from evenmix.data.files import MAX_FILES, extension
+from evenmix.errors import EvenmixError
+from evenmix.spreadsheet import unescape
+
+log = logging.getLogger(__name__)
+
+MAX_TABLE_BYTES = 256 * 2**20
+COMMON_ENCODINGS = ("ascii", "utf-8", "cp1252", "cp932", "gb18030", "cp949")
+_TABLE_ENCODINGS = (*COMMON_ENCODINGS, "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1251", "mac-roman")
+
+Line = tuple[int, list[str]]  # the row's number as a spreadsheet shows it, and its cells
+
+
+class NotLabelsError(EvenmixError):
+    """The file cannot be read as a table of file and label."""
+
+
+def decode_text(content: bytes, encodings: Sequence[str], origin: str) -> str:
+    """Short lists of names give a detector little to go on, so it chooses among the likely encodings."""
+    import chardet
+
+    encoding = (
+        chardet.detect(content, max_bytes=len(content) or 1, include_encodings=encodings)["encoding"]
+        or "utf-8"
+    )
+    if not encoding.lower().startswith(("utf", "ascii")):
+        log.info("Reading %s as %s, since it is not UTF-8", origin, encoding)
+    return content.decode(encoding)
+
+
+def read_sheets(path: Path) -> list[list[Line]]:
+    """The rows of each sheet that are not empty."""
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise NotLabelsError(
+                f"{path} is over {MAX_TABLE_BYTES >> 20} MiB. Keep only the columns that are needed."
+            )
+        is_text = extension(path.name) in ("csv", "tsv", "txt")
+        sheets = (
+            [_text_rows(decode_text(path.read_bytes(), _TABLE_ENCODINGS, path.name))]
+            if is_text
+            else _workbook_rows(path)
+        )
+    except (OSError, ValueError, csv.Error) as error:
+        raise NotLabelsError(f"Cannot read the table {path}: {error}. Save it again as CSV UTF-8.") from error
+    if any(len(rows) > MAX_FILES for rows in sheets):
+        raise NotLabelsError(f"{path} has more than {MAX_FILES:,} rows. Use a part of it.")
+    stripped = ([[unescape(cell).strip() for cell in row] for row in rows] for rows in sheets)
+    return [[(number, row) for number, row in enumerate(rows, 1) if any(row)] for rows in stripped]
+
+
+def _text_rows(text: str) -> list[list[str]]:
+    def rows(delimiter: str, limit: int) -> list[list[str]]:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        return list(islice(reader, limit))
+
+    # csv.Sniffer is misled by a title above the header and by commas in file names.
+    def evenness(delimiter: str) -> int:
+        widths = Counter(len(row) for row in rows(delimiter, 50) if len(row) > 1)
+        return max(widths.values(), default=0)
+
+    delimiter = max("\t;,|", key=evenness)
+    return rows(delimiter if evenness(delimiter) else " ", MAX_FILES + 1)
+
+
+def _workbook_rows(path: Path) -> list[list[list[str]]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = [
+                book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
+            ]
+    except CalamineError as error:
+        raise ValueError(error) from error
+    return [[[_as_typed(cell) for cell in row] for row in rows] for rows in sheets]
+
+
+def _as_typed(cell: object) -> str:
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)

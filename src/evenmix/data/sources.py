@@ -1,0 +1,114 @@
+"""From what the user names (a folder, table, archive or URL) to its pictures and their labels."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from evenmix.data.archives import is_archive, unpack
+from evenmix.data.downloads import download, is_url, public_form
+from evenmix.data.files import PICTURE_EXTENSIONS, TABLE_EXTENSIONS, extension, scan, starts_like_picture
+from evenmix.data.layouts import label_pictures
+from evenmix.data.listing import Draft, Listing
+from evenmix.data.naming import extract
+from evenmix.data.options import DataOptions
+from evenmix.data.table_sources import from_table, from_tables_among, prefers_table, write_roots
+from evenmix.errors import EvenmixError
+
+__all__ = ["find_pictures", "list_pictures", "write_roots"]
+
+LAYOUTS = ("auto", "folders", "top", "leaf", "names", "table")
+
+
+def find_pictures(source: str | Path, options: DataOptions) -> Listing:
+    """List the labelled pictures of a folder, label table, archive or URL, without decoding any."""
+    if options.layout not in LAYOUTS:
+        raise EvenmixError(f"data.layout is one of {', '.join(LAYOUTS)}, not {options.layout}.")
+    if options.pattern is not None and options.layout not in ("auto", "names"):
+        raise EvenmixError(
+            f"data.pattern labels by file name, so leave it or data.layout={options.layout} out."
+        )
+    path = _local(source)
+    if path.is_file() and extension(path.name) in (*TABLE_EXTENSIONS, "txt"):
+        draft = from_table(path, _folder(_local(options.pictures)) if options.pictures else None, options)
+    else:
+        draft = _from_folder(_folder(path), options)
+    if options.group and not any(entry.group for entry in draft.entries):
+        groups = extract("data.group", options.group, [entry.name for entry in draft.entries])
+        draft.entries = [
+            entry._replace(group=group) for entry, group in zip(draft.entries, groups, strict=True)
+        ]
+    if group_names := {entry.group for entry in draft.entries} - {None}:
+        draft.layout += f", in {len(group_names):,} groups"
+        draft.note("pictures in no group", [entry.name for entry in draft.entries if entry.group is None])
+    return draft.finish()
+
+
+def list_pictures(source: str | Path) -> Iterator[tuple[str, Path]]:
+    """(name to show, file to open) for a picture, or for each one in a folder, archive or URL, sorted."""
+    path = _local(source)
+    shown = public_form(str(source)) if is_url(source) else Path(source).as_posix()
+    is_picture = extension(path.name) in PICTURE_EXTENSIONS
+    if not path.is_dir() and (is_picture or starts_like_picture(path) or not is_archive(path)):
+        return iter([(shown, path)])
+    folder = _folder(path)
+    if not (names := scan(folder).pictures):
+        raise _no_pictures(shown)
+    prefix = "" if shown == "." else shown.rstrip("/") + "/"
+    return ((prefix + name, folder / name) for name in names)
+
+
+def _local(source: str | Path) -> Path:
+    if is_url(source):
+        return download(str(source))
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path's raises on a name such as ~photos
+    if not str(source) or not os.path.exists(path):  # noqa: PTH110 - and on a name that is too long
+        raise EvenmixError(
+            f"There is no file or folder {str(source)!r} (looked from {Path.cwd()}). Check the path."
+        )
+    if not os.access(path, os.R_OK):
+        raise EvenmixError(f"Cannot read {source}. Fix its permissions.")
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
+def _folder(path: Path) -> Path:
+    if path.is_dir():
+        return path
+    if not is_archive(path):
+        raise EvenmixError(
+            f"{path} is not a folder, a label table (CSV, TSV, Excel), a zip or a tar. Name one of these."
+        )
+    return unpack(path).resolve()
+
+
+def _no_pictures(place: str | Path) -> EvenmixError:
+    return EvenmixError(
+        f"{place} holds no pictures (JPEG, PNG, TIFF, WebP, HEIC, …). Name the folder or archive that does."
+    )
+
+
+def _from_folder(root: Path, options: DataOptions) -> Draft:
+    contents = scan(root)
+    if not contents.pictures:
+        raise _no_pictures(root)
+    may_use_table = options.layout in ("auto", "table") and options.pattern is None
+    by_table = from_tables_among(root, contents, options) if may_use_table else None
+    if by_table is None and options.layout == "table":
+        raise EvenmixError(
+            f"No table in {root} gives a file and a label for its pictures. Set data.root to the table."
+        )
+    if by_table and options.layout == "table":
+        return by_table
+    try:
+        draft = label_pictures(root, contents.pictures, options.layout, options.pattern)
+    except EvenmixError as error:
+        if by_table:
+            return by_table
+        if contents.tables and may_use_table:
+            raise EvenmixError(
+                f"{error} If {root / contents.tables[0]} has the labels, set data.root to it."
+            ) from error
+        raise
+    if by_table and prefers_table(by_table, draft):
+        return by_table
+    draft.note("tables not used", contents.tables)
+    return draft

@@ -1,0 +1,111 @@
+"""Labels from a table: one that the user names, a run's own, or one that lies among the pictures."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from evenmix.data.cells import NotLabelsError
+from evenmix.data.files import Contents
+from evenmix.data.listing import Draft
+from evenmix.data.matching import PictureFolder, match_rows
+from evenmix.data.naming import part_named
+from evenmix.data.options import DataOptions
+from evenmix.data.tables import Row, read_label_table
+from evenmix.errors import EvenmixError
+from evenmix.storage import read_versioned_json, write_json
+
+ROOTS_FILE = "sources.json"
+_RESULTS = ("submission", "predictions")
+
+
+def write_roots(folder: Path, roots: Sequence[Path]) -> None:
+    """Record where the paths in the tables of `folder` start: data.root's root, then data.test's."""
+    write_json(folder / ROOTS_FILE, {"format": 1, "roots": [str(root.absolute()) for root in roots]})
+
+
+def from_table(table: Path, pictures: Path | None, options: DataOptions) -> Draft:
+    """`pictures` is their folder, if it is not the table's own or the one that a run recorded."""
+    rows = read_label_table(table, options.columns, options.group)
+    record = table.with_name(ROOTS_FILE)
+    recorded = (
+        [Path(root) for root in read_versioned_json(record, 1).get("roots", [])] if record.is_file() else []
+    )
+    roots = [pictures or (recorded or [table.parent])[0], *recorded[1:]]
+    draft = match_rows(
+        {table: _with_classes_of_run(rows, table.parent) if recorded else rows}, [*map(PictureFolder, roots)]
+    )
+    if not recorded:
+        draft.unify_spellings()
+    return draft
+
+
+def _with_classes_of_run(rows: list[Row], run: Path) -> list[Row]:
+    """Undo what a spreadsheet makes of a run's labels (7 of 007, TRUE of true), and a correction's case."""
+
+    def as_resaved(label: str) -> str:
+        with suppress(ValueError):
+            return str(float(label.replace(",", ".")))
+        return label.casefold()
+
+    metrics = run / "metrics.json"
+    classes = defaultdict(list)
+    with suppress(EvenmixError):  # an unfinished run has no metrics
+        for name in read_versioned_json(metrics, 1).get("classes", []):
+            classes[as_resaved(name)].append(name)
+    original = {label: classes[as_resaved(label)] for label in {row.label for row in rows}}
+    return [
+        row._replace(label=original[row.label][0]) if len(original[row.label]) == 1 else row for row in rows
+    ]
+
+
+def from_tables_among(root: Path, contents: Contents, options: DataOptions) -> Draft | None:
+    """Use the one table, or the one for each part, that lies no deeper than the pictures and names them."""
+    depth = min(name.count("/") for name in contents.pictures)
+    folder = PictureFolder(root, contents.pictures)
+    tables: dict[Path, list[Row]] = {}
+    for name in contents.tables:
+        table = root / name
+        is_result = (
+            any(word in table.name.lower() for word in _RESULTS) or table.with_name(ROOTS_FILE).exists()
+        )
+        if name.count("/") > depth or is_result:
+            continue
+        with suppress(NotLabelsError):
+            rows = read_label_table(table, options.columns, options.group)
+            part = _part_of(table, root)
+            if any(folder.candidates(row) for row in rows if row.label):
+                tables[table] = [row._replace(part=row.part or part) for row in rows]
+    if not tables:
+        return None
+    parts = {_part_of(table, root) for table in tables}
+    if len(tables) > 1 and (None in parts or len(parts) < len(tables)):
+        first, second, *_ = tables
+        raise EvenmixError(f"Both {first} and {second} label these pictures. Set data.root to one of them.")
+    draft = match_rows(tables, [folder])
+    draft.unify_spellings()
+    return draft
+
+
+def prefers_table(by_table: Draft, by_layout: Draft) -> bool:
+    """Choose between the labels of a table and those of the folders or file names beside it."""
+    layout_labels = {entry.name: entry.label for entry in by_layout.entries}
+    pairs = {
+        (entry.label, layout_labels[entry.name]) for entry in by_table.entries if entry.name in layout_labels
+    }
+    ours, theirs = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
+    if len(set(layout_labels.values())) < 2 or not pairs:
+        return True
+    if len(pairs) == len(ours) == len(theirs):  # they agree, so take the one that says more
+        more = len(by_table.entries) - len(by_layout.entries)
+        return more > 0 or (more == 0 and any(entry.part or entry.group for entry in by_table.entries))
+    if {label.casefold() for label in ours}.isdisjoint(label.casefold() for label in theirs):
+        return True  # folders such as images_1 and images_2
+    raise EvenmixError(
+        f"The pictures in {by_table.root} are {by_layout.layout} and also {by_table.layout}, and the two disagree. "
+        "Set data.layout=table, data.layout=folders or data.layout=names."
+    )
+
+
+def _part_of(table: Path, root: Path) -> str | None:
+    return part_named(table.stem) or (part_named(table.parent.name) if table.parent != root else None)

@@ -1,0 +1,158 @@
+"""A table of file and label: which row is its header, and which column is which."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from evenmix.data.cells import Line, NotLabelsError, read_sheets
+from evenmix.data.files import PICTURE_EXTENSIONS, extension
+from evenmix.data.naming import clean, part_named
+from evenmix.errors import EvenmixError
+
+_PICTURE = "(?:image|img|picture|photo)"
+# For each role, the headings that state it, best first, without case, spaces or punctuation.
+_HEADINGS = {
+    "file": [f"{_PICTURE}?(?:file|rel|relative)?paths?", f"{_PICTURE}?file(?:name)?s?|fname", f"{_PICTURE}(?:name)?s?",
+             f"(?:{_PICTURE}|file)id|idcode", "id", "name"],
+    "label": ["labels?", "(?:class|label|category)names?", "class(?:es)?|classlabel|category",
+              "target|species|breed|diagnosis|dx|tags?", "(?:class|label|category)(?:id|index|idx)"],
+    "part": ["part|split|partition", "subset|set|dataset|usage|phase", "isvalid"],
+    "group": ["group(?:id)?"],
+}  # fmt: skip
+_HEADER_DEPTH = 30  # rows of titles and notes that may stand above the header
+_VALIDATION_FLAGS = {"true": "val", "1": "val", "false": "train", "0": "train"}
+
+
+class Row(NamedTuple):
+    name: str
+    label: str
+    part: str | None
+    group: str | None
+    line: int
+
+
+def read_label_table(
+    path: Path, columns: Mapping[str, str] | None = None, group: str | None = None
+) -> list[Row]:
+    """Return a `Row` for each line that names a file, in the table's order. No picture is touched.
+
+    `name` is the path as written, with forward slashes; `label` is as typed, or "" if empty; `part` is
+    train, val, test or None. `columns` maps file, label or part to a heading. `group` is the heading of
+    the groups, if the table has it; without `group`, a column headed "group" gives them.
+    """
+    columns = dict(columns or {})
+    if unknown := columns.keys() - {"file", "label", "part"}:
+        raise EvenmixError(f"data.columns takes file, label and part, not {min(unknown)}.")
+    sheets = [lines for lines in read_sheets(path) if lines]
+    for by_content in (False, True):
+        for lines in sheets:
+            found = _columns_by_content(lines, columns) if by_content else _columns_by_heading(lines, columns)
+            if found:
+                start, places = found
+                header = lines[start - 1][1] if start else []
+                if group:
+                    places.pop("group", None)
+                    places |= {"group": n for n, cell in enumerate(header) if _plain(cell) == _plain(group) != ""
+                               and not re.search(r"[\\^$*+?]|^\(", group)}  # fmt: skip
+                return _rows(path, header, lines[start:], places, "part" in columns)
+    seen = ", ".join(max((row for _, row in sheets[0][:5]), key=len)[:12]) if sheets else "nothing"
+    raise NotLabelsError(
+        f"Cannot tell which columns of {path} hold the file and the label; it starts with: {seen[:200]}. "
+        "Head them path and label, or set data.columns='{file:HEADING,label:HEADING}'."
+    )
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", clean(heading).casefold())
+
+
+def _roles(header: list[str], columns: Mapping[str, str]) -> dict[str, int]:
+    plain = [_plain(cell) for cell in header]
+    places = {role: plain.index(_plain(name)) for role, name in columns.items() if _plain(name) in plain}
+    for role in (role for role in _HEADINGS if role not in columns):
+        matches = (
+            n for heading in _HEADINGS[role] for n, cell in enumerate(plain) if re.fullmatch(heading, cell)
+        )
+        if (place := next((n for n in matches if n not in places.values()), None)) is not None:
+            places[role] = place
+    return places
+
+
+def _picture_column(row: list[str]) -> int | None:
+    return next((n for n, cell in enumerate(row) if extension(cell) in PICTURE_EXTENSIONS), None)
+
+
+def _columns_by_heading(lines: list[Line], columns: Mapping[str, str]) -> tuple[int, dict[str, int]] | None:
+    """The index of the first row of data, and the place of each role."""
+    for index, (_, row) in enumerate(lines[:_HEADER_DEPTH]):
+        places = _roles(row, columns)
+        if places.keys() >= {"file", "label", *columns}:
+            first = lines[index + 1][1] if lines[index + 1 :] else []
+            if "file" not in columns and _picture_column(first[places["file"] :][:1]) is None:
+                place = _picture_column(first)  # beside a running `id`, under any heading
+                places["file"] = places["file"] if place is None or "://" in first[place] else place
+            return index + 1, places
+    return None
+
+
+def _columns_by_content(lines: list[Line], columns: Mapping[str, str]) -> tuple[int, dict[str, int]] | None:
+    """Without known headings, the file is the column of picture names, and the label the only one left."""
+    top = [row for _, row in lines[:_HEADER_DEPTH]]
+    start = next((index for index, row in enumerate(top) if _picture_column(row) is not None), None)
+    has_names = start is not None
+    if start is None:
+        start = next(
+            (index + 1 for index, row in enumerate(top[:-1]) if "file" in _roles(row, columns)), None
+        )
+    if start is None:
+        return None
+    header = top[start - 1] if start and sum(map(bool, top[start - 1])) > 1 else []
+    places = _roles(header, columns)
+    if has_names and "file" not in columns:
+        places["file"] = _picture_column(top[start]) or 0
+    filled = {
+        n for row in top[start:] for n, cell in enumerate(row) if cell and (not header or any(header[n:][:1]))
+    }
+    for n in sorted(filled - set(places.values())):
+        if all(part_named(row[n]) for row in top[start:] if any(row[n:][:1])) and len(filled) > 2:
+            places.setdefault("part", n)
+    if len(left := filled - set(places.values())) == 1 and "label" not in columns:
+        places.setdefault("label", left.pop())
+    return (start, places) if places.keys() >= {"file", "label", *columns} else None
+
+
+def _rows(
+    path: Path, header: list[str], lines: list[Line], places: dict[str, int], part_named_by_user: bool
+) -> list[Row]:
+    def column(role: str) -> list[str]:
+        place = places.get(role)
+        return [row[place] if place is not None and place < len(row) else "" for _, row in lines]
+
+    lines = [line for line in lines if line[1] != header]  # tables that were joined repeat it
+    for number, row in lines:
+        if header and any(row[len(header) :]):
+            raise EvenmixError(
+                f"Row {number} of {path} has more cells than the header. Quote cells that hold commas."
+            )
+    is_flag = "part" in places and bool(header) and _plain(header[places["part"]]) == "isvalid"
+    parts = {
+        cell: _VALIDATION_FLAGS.get(cell.lower()) if is_flag else part_named(cell)
+        for cell in set(column("part"))
+    }
+    has_parts = part_named_by_user or any(parts.values())  # `part` may as well be a leaf or a gearbox
+
+    rows = []
+    for (number, _), name, label, part, group in zip(lines, *map(column, _HEADINGS), strict=True):
+        if not name:
+            continue
+        if has_parts and part and not parts[part]:
+            raise EvenmixError(
+                f"Row {number} of {path} has the part {part!r}. Write train, val, test or nothing."
+            )
+        if "\n" in label or "\r" in label:
+            raise EvenmixError(
+                f"The label in row {number} of {path} runs over several lines. Close its quotes."
+            )
+        rows.append(Row(name.replace("\\", "/"), clean(label), parts[part], clean(group) or None, number))
+    return rows
