@@ -1,8 +1,14 @@
 """What is wrong with a set of pictures."""
 
-from collections import Counter
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+
+logger = logging.getLogger(__name__)
 
 # A fifth of a smaller class is under five test pictures, and even a perfect score on four
 # cannot show with 95% confidence that recall is above one half.
@@ -52,3 +58,54 @@ class Audit:
             "near_duplicates": described(self.near_duplicates),
             "label_conflicts": described(self.label_conflicts),
         }
+
+    def log(self) -> None:
+        """Say in a few lines what was found. `to_json` has it all."""
+        if self.unreadable:
+            files = [f"{name} ({reason})" for name, reason in self.unreadable]
+            logger.warning(f"Unreadable files, skipped: {len(files)}. {some_of(files, 10)}.")
+        if self.exact_duplicates or self.near_duplicates:
+            logger.info(
+                f"Sets of duplicates: {len(self.exact_duplicates)} exact, {len(self.near_duplicates)} near. "
+                "A split keeps each set in one part."
+            )
+        if self.label_conflicts:
+            sets = [" = ".join(self.names[i] for i in members[:3]) for members in self.label_conflicts]
+            logger.warning(f"Pictures under more than one label: {len(sets)}. {some_of(sets, 3)}.")
+        if self.small_classes:
+            logger.warning(
+                f"Too small to test well, under {SMALL_CLASS} pictures: {some_of(self.small_classes)}."
+            )
+
+
+def audit_pictures(
+    description: str,
+    names: list[str],
+    labels: list[str],
+    unreadable: list[tuple[str, str]],
+    digests: list[str],
+    copies: np.ndarray,
+) -> Audit:
+    """`copies` holds an id per picture, which exact and near duplicates share."""
+    sets = _repeated(copies.tolist())
+    return Audit(
+        description,
+        names,
+        labels,
+        unreadable,
+        exact_duplicates=_repeated(digests),
+        near_duplicates=[members for members in sets if len({digests[i] for i in members}) > 1],
+        label_conflicts=[members for members in sets if len({labels[i] for i in members}) > 1],
+    )
+
+
+def some_of(items: Sequence[str], most: int = 5) -> str:
+    """A list short enough for a message."""
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def _repeated(keys: Iterable[Hashable]) -> list[list[int]]:
+    positions = defaultdict(list)
+    for position, key in enumerate(keys):
+        positions[key].append(position)
+    return [members for members in positions.values() if len(members) > 1]

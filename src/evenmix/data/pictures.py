@@ -1,12 +1,27 @@
 """From the `data.*` settings to decoded, audited pictures."""
 
+import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from evenmix.data.audit import Audit
-from evenmix.data.cache import Rows
+from evenmix.data.audit import Audit, audit_pictures, some_of
+from evenmix.data.duplicates import connect, find_copies
+from evenmix.data.listing import Listing
+from evenmix.data.options import DataOptions
+from evenmix.data.reading import decode_files
+from evenmix.data.rows import Rows
+from evenmix.data.sources import find_pictures
+from evenmix.errors import EvenmixError
+
+logger = logging.getLogger(__name__)
+
+MAX_SIZE = 4096  # pixels a side
+MAX_UNREADABLE_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,3 +41,140 @@ class PictureSet:
 
     def __len__(self) -> int:
         return len(self.names)
+
+
+class _Entry(NamedTuple):
+    name: str
+    file: Path
+    label: str
+    part: str | None
+    group: str | None
+
+
+def load_pictures(options: DataOptions, classes: Sequence[str] | None = None) -> PictureSet:
+    """Find, decode and audit. With `classes`, a trained model's, labels are matched to those by name."""
+    if not 1 <= options.size <= MAX_SIZE:
+        raise EvenmixError(f"data.size is {options.size}. Set it between 1 and {MAX_SIZE} pixels.")
+    listings = [find_pictures(source, options) for source in filter(None, [_root(options), options.test])]
+    description = " Test set: ".join(listing.description for listing in listings)
+    logger.info(description)
+    entries = _relabel(_entries(*listings), options, must_match=classes is None)
+    classes = _check_classes({entry.label for entry in entries}, classes)
+
+    decoded = decode_files([entry.file for entry in entries], options.size)
+    unreadable = [(entries[i].name, reason) for i, reason in sorted(decoded.unreadable.items())]
+    readable = [entry for i, entry in enumerate(entries) if i not in decoded.unreadable]
+    _check_unreadable(unreadable, entries, readable)
+
+    names, files, labels, parts, groups = map(list, zip(*readable, strict=True))
+    copies = find_copies(decoded.digests, decoded.thumbnails)
+    audit = audit_pictures(description, names, labels, unreadable, decoded.digests, copies)
+    audit.log()
+    index_of = {name: index for index, name in enumerate(classes)}
+    return PictureSet(
+        names=names,
+        files=files,
+        roots=[listing.root for listing in listings],
+        classes=classes,
+        labels=np.array([index_of[label] for label in labels], np.int64),
+        given_parts=parts,
+        groups=_join_groups(copies.tolist(), groups),
+        digests=decoded.digests,
+        pixels=decoded.pixels,
+        audit=audit,
+    )
+
+
+def _root(options: DataOptions) -> str:
+    if options.root:
+        return options.root
+    if options.fallback == "synthetic":
+        from evenmix.data.synthetic import draw_sample
+
+        logger.info("No data.root: using a synthetic sample that evenmix draws itself.")
+        return str(draw_sample())
+    if options.fallback:
+        from evenmix.data.downloads import fetch_published
+
+        return str(fetch_published(options.fallback))
+    raise EvenmixError("There are no pictures to work on. Set data.root=FOLDER.")
+
+
+def _entries(root: Listing, test: Listing | None = None) -> list[_Entry]:
+    def of(listing: Listing) -> list[_Entry]:
+        files = map(listing.root.joinpath, listing.names)
+        return list(map(_Entry, listing.names, files, listing.labels, listing.parts, listing.groups))
+
+    if test is None:
+        return of(root)
+    if "test" in root.parts:
+        logger.info("data.test takes the place of the test part of data.root, which is not used.")
+    if has_test_part := "test" in test.parts:
+        logger.info("data.test has a test part, and only that is used.")
+    return [entry for entry in of(root) if entry.part != "test"] + [
+        entry._replace(part="test") for entry in of(test) if entry.part == "test" or not has_test_part
+    ]
+
+
+def _relabel(entries: list[_Entry], options: DataOptions, must_match: bool) -> list[_Entry]:
+    """Apply data.merge and data.exclude, which may name a class from before or after the merge."""
+    renamed: dict[str, str] = {}
+    for new, olds in options.merge.items():
+        for old in olds:
+            if renamed.setdefault(old, new) != new:
+                raise EvenmixError(
+                    f"data.merge puts {old!r} into both {renamed[old]!r} and {new!r}. Keep one."
+                )
+    found, excluded = {entry.label for entry in entries}, set(options.exclude)
+    for key, unknown in [
+        ("merge", renamed.keys() - found),
+        ("exclude", excluded - found - set(options.merge)),
+    ]:
+        if unknown and must_match:
+            nearest = get_close_matches(min(unknown), found, n=len(found), cutoff=0)
+            raise EvenmixError(f"data.{key} names {min(unknown)!r}, but the classes are {some_of(nearest)}.")
+    dropped = {label for label in found if {label, renamed.get(label)} & excluded}
+    kept = [entry for entry in entries if entry.label not in dropped]
+    if dropped:
+        logger.info(
+            f"data.exclude leaves out {len(entries) - len(kept)} pictures: {some_of(sorted(dropped))}."
+        )
+    return [entry._replace(label=renamed[entry.label]) if entry.label in renamed else entry for entry in kept]
+
+
+def _check_classes(found: set[str], known: Sequence[str] | None) -> list[str]:
+    if not found:
+        raise EvenmixError("No pictures are left. Exclude fewer classes.")
+    if known is None:
+        return sorted(found)
+    if unknown := sorted(found - set(known)):
+        raise EvenmixError(
+            f"The model does not know {some_of(unknown)}; its classes are {some_of(known)}. "
+            "Rename those, or leave them out with --exclude (data.exclude)."
+        )
+    return list(known)
+
+
+def _check_unreadable(
+    unreadable: list[tuple[str, str]], entries: list[_Entry], readable: list[_Entry]
+) -> None:
+    emptied = sorted({entry.label for entry in entries} - {entry.label for entry in readable})
+    if len(unreadable) > MAX_UNREADABLE_SHARE * len(entries):
+        problem = f"{len(unreadable)} of {len(entries)} files are unreadable, which is more than a tenth"
+    elif emptied:
+        problem = f"No picture of {some_of(emptied)} is readable"
+    else:
+        return
+    examples = some_of([f"{name} ({reason})" for name, reason in unreadable])
+    raise EvenmixError(f"{problem}: {examples}. Repair or remove the files, or use data.exclude for a class.")
+
+
+def _join_groups(*groupings: Iterable[object]) -> np.ndarray:
+    """Dense ids that join any two pictures which share a key in some grouping. None is no key."""
+    links = []
+    for keys in groupings:
+        first_with: dict[object, int] = {}
+        links.append([i if key is None else first_with.setdefault(key, i) for i, key in enumerate(keys)])
+    count = len(links[0])
+    pairs = np.stack([np.concatenate(links), np.tile(np.arange(count), len(links))], axis=1)
+    return np.unique(connect(count, pairs), return_inverse=True)[1].astype(np.int64)

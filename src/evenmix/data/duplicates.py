@@ -1,0 +1,112 @@
+"""Near duplicates (resized, re-encoded, mirrored) from thumbnails, in time and memory near linear.
+
+Hashing proposes pairs whose coarse structure agrees. A pair is accepted when its thumbnails differ little
+anywhere, and little compared with the fine detail that they hold: two plain skies share their gradient,
+but not their detail.
+"""
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from evenmix.data.rows import Rows, RowStore
+
+FINDER_VERSION = "1"  # change it whenever other pairs would be found
+THUMBNAIL_SIDE = 32
+FREQUENCIES = 8  # per axis, in the descriptor
+TABLES, HASH_BITS, NEIGHBOURS = 16, 32, 3
+MIN_COSINE = 0.95
+MAX_DIFFERENCE = 24  # of 255, at any one thumbnail pixel
+MAX_DETAIL_MISMATCH = 0.25
+MAX_COPIES = 30  # a larger set is one scene before a fixed camera, and no split could keep it whole
+CHUNK = 2048
+
+
+def find_copies(digests: list[str], thumbnails: Rows) -> np.ndarray:
+    """An id per picture, [n], that exact and near duplicates share."""
+    distinct, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
+
+    def compute(_: list[int]) -> list[np.ndarray]:
+        sets = connect(len(first), near_pairs(thumbnails, first))
+        return [np.where(np.bincount(sets)[sets] > MAX_COPIES, np.arange(len(sets)), sets)[None]]
+
+    store = RowStore("duplicates", FINDER_VERSION, distinct.shape, np.int64)
+    return store.rows([xxh3_128_hexdigest(distinct.tobytes())], compute)[0][inverse]
+
+
+def connect(count: int, pairs: np.ndarray) -> np.ndarray:
+    """For each of `count` items, the lowest item that `pairs`, [m, 2], link it to."""
+    lowest = np.arange(count)
+    while len(pairs := pairs[lowest[pairs[:, 0]] != lowest[pairs[:, 1]]]):
+        np.minimum.at(lowest, lowest[pairs].max(axis=1), lowest[pairs].min(axis=1))
+        while (lowest[lowest] != lowest).any():
+            lowest = lowest[lowest]
+    return lowest
+
+
+def near_pairs(thumbnails: Rows | np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Near duplicates among `thumbnails[indices]`, as [m, 2] positions in `indices`."""
+    count = len(indices)
+    descriptors = np.concatenate(
+        [_describe(thumbnails[indices[i : i + CHUNK]]) for i in range(0, count, CHUNK)]
+    )
+    candidates = _propose(descriptors)
+    accepted = [np.empty((0, 2), np.int64)]
+    for start in range(0, len(candidates), CHUNK):
+        chunk = candidates[start : start + CHUNK]
+        pairs, mirrored = chunk[:, :2], chunk[:, 2] == 1
+        left, right = thumbnails[indices[pairs[:, 0]]], thumbnails[indices[pairs[:, 1]]]
+        right[mirrored] = right[mirrored, :, ::-1]
+        accepted.append(pairs[_are_copies(left, right)])
+    return np.concatenate(accepted)
+
+
+def _describe(thumbnails: np.ndarray) -> np.ndarray:
+    """Unit vectors of low DCT coefficients, [n, vertical, horizontal], weighted to count about equally."""
+    frequencies = np.arange(FREQUENCIES)
+    basis = np.cos(np.pi * np.outer(frequencies, np.arange(THUMBNAIL_SIDE) + 0.5) / THUMBNAIL_SIDE)
+    coefficients = basis @ _grey(thumbnails) @ basis.T * np.hypot(*np.meshgrid(frequencies, frequencies))
+    return (coefficients / (np.linalg.norm(coefficients, axis=(1, 2), keepdims=True) + 1e-3)).astype(
+        np.float32
+    )
+
+
+def _propose(descriptors: np.ndarray) -> np.ndarray:
+    """[m, 3]: two pictures, and whether one is mirrored. They are neighbours in some order of random hashes."""
+    count = len(descriptors)
+    mirror_signs = np.resize(np.float32([1, -1]), FREQUENCIES)
+    vectors = np.concatenate([descriptors, descriptors * mirror_signs]).reshape(2 * count, -1)
+    random = np.random.default_rng(0)
+    found = []
+    for _ in range(TABLES):
+        planes = random.standard_normal((vectors.shape[1], HASH_BITS), np.float32)
+        order = np.argsort(np.packbits(vectors @ planes > 0, axis=1).view(">u4")[:, 0], kind="stable")
+        ordered = vectors[order]
+        for step in range(1, NEIGHBOURS + 1):
+            close = np.flatnonzero(np.einsum("ij,ij->i", ordered[:-step], ordered[step:]) > MIN_COSINE)
+            sides, ends = np.divmod([order[close], order[close + step]], count)
+            found.append((ends.min(axis=0) * count + ends.max(axis=0)) * 2 + (sides[0] != sides[1]))
+    pairs, mirrored = np.divmod(np.unique(np.concatenate(found)), 2)
+    first, second = np.divmod(pairs, count)
+    return np.stack([first, second, mirrored], axis=1)[first != second]
+
+
+def _are_copies(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    difference = (np.maximum(left, right) - np.minimum(left, right)).max(axis=(1, 2, 3))
+    close = difference <= MAX_DIFFERENCE
+    one, other = _detail(left[close]), _detail(right[close])
+    close[close] = _norm(one - other) < MAX_DETAIL_MISMATCH * np.minimum(_norm(one), _norm(other))
+    return close
+
+
+def _grey(thumbnails: np.ndarray) -> np.ndarray:
+    return thumbnails.astype(np.float32) @ np.float32([0.299, 0.587, 0.114])
+
+
+def _detail(thumbnails: np.ndarray) -> np.ndarray:
+    """The Laplacian, which is zero on any smooth gradient."""
+    grey = _grey(thumbnails)
+    return np.diff(grey, 2, axis=1)[:, :, 1:-1] + np.diff(grey, 2, axis=2)[:, 1:-1]
+
+
+def _norm(maps: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(maps, axis=(1, 2))

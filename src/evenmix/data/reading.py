@@ -1,0 +1,135 @@
+"""Digest and decode many files, in threads, doing only what the cache lacks."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from xxhash import xxh3_128, xxh3_128_hexdigest
+
+from evenmix.data.decode import UnreadablePicture, open_picture, squash
+from evenmix.data.duplicates import THUMBNAIL_SIDE
+from evenmix.data.rows import Rows, RowStore
+from evenmix.terminal import progress_bar
+
+DECODER_VERSION = "1"  # change it whenever a file would give other pixels
+# Thumbnails always come from the decoding for this size, so that no split depends on `data.size`.
+THUMBNAIL_SOURCE_SIZE = 224
+SETTLING_NS = 2 * 10**9  # a file younger than the coarsest file clock can change and keep its time
+BATCH_BYTES = 40 * 10**6
+MAX_THREADS = 16
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    unreadable: dict[int, str]  # position among the files: reason
+    digests: list[str]  # this and the rest are for the readable files, in order
+    pixels: Rows
+    thumbnails: Rows
+
+
+def decode_files(files: Sequence[Path], size: int) -> Decoded:
+    digests, unreadable = _digest_files(files)
+    pixels = RowStore("pixels", DECODER_VERSION, (size, size, 3), np.uint8)
+    thumbnails = RowStore("thumbnails", DECODER_VERSION, (THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3), np.uint8)
+    file_of = {digest: files[i] for i, digest in digests.items()}
+    distinct = list(file_of)
+    no_pixels, no_thumbnail = (
+        {distinct[i] for i in store.missing(distinct)} for store in (pixels, thumbnails)
+    )
+
+    def decode(digest: str) -> tuple[np.ndarray, ...]:
+        sizes = [size, THUMBNAIL_SOURCE_SIZE] if digest in no_thumbnail else [size]
+        rows = tuple(map(squash, open_picture(file_of[digest], sizes), [size, THUMBNAIL_SIDE]))
+        if _digest(file_of[digest]) != digest:
+            raise UnreadablePicture("it changed while it was being read")
+        return rows
+
+    failures: dict[str, str] = {}  # never cached: installing a decoder may cure them
+    todo = [digest for digest in distinct if digest in no_pixels or digest in no_thumbnail]
+    batch_size = max(BATCH_BYTES // (3 * max(size, THUMBNAIL_SOURCE_SIZE) ** 2), MAX_THREADS)
+    for batch in _in_threads(decode, todo, failures, batch_size, "Decoding"):
+        for column, (store, lacking) in enumerate([(pixels, no_pixels), (thumbnails, no_thumbnail)]):
+            new = [digest for digest in batch if digest in lacking]
+            store.append(new, [batch[digest][column] for digest in new], len(lacking))
+
+    unreadable |= {i: failures[digest] for i, digest in digests.items() if digest in failures}
+    readable = [digests[i] for i in range(len(files)) if i not in unreadable]
+    return Decoded(unreadable, readable, pixels.view(readable), thumbnails.view(readable))
+
+
+def _digest_files(files: Sequence[Path]) -> tuple[dict[int, str], dict[int, str]]:
+    """By position: the digests, and the reasons for those that cannot be had."""
+    unreadable: dict[int, str] = {}
+    stamps: dict[int, str] = {}
+    settled, now = set(), time.time_ns()
+    for i, file in enumerate(files):
+        try:
+            stat = file.stat()
+        except OSError as error:
+            unreadable[i] = error.strerror or str(error)
+            continue
+        # The change time gives away an edit that kept both the size and the modification time.
+        stamp = f"{file} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+        stamps[i] = xxh3_128_hexdigest(os.fsencode(stamp))
+        if min(abs(now - stat.st_mtime_ns), abs(now - stat.st_ctime_ns)) > SETTLING_NS:
+            settled.add(stamps[i])
+
+    store = RowStore("digests", "xxh3-128", (), "S32")
+    file_of = {stamp: files[i] for i, stamp in stamps.items()}
+    distinct = list(file_of)
+    todo = [distinct[i] for i in store.missing(distinct)]
+    known = list(file_of.keys() - set(todo))
+    digest_of = dict(zip(known, store.view(known)[:].astype(str).tolist(), strict=True))
+    failures: dict[str, str] = {}
+    for batch in _in_threads(lambda stamp: _digest(file_of[stamp]), todo, failures, 2048, "Reading"):
+        digest_of |= batch
+        lasting = [stamp for stamp in batch if stamp in settled]
+        store.append(lasting, [batch[stamp] for stamp in lasting], len(todo))
+    unreadable |= {i: failures[stamp] for i, stamp in stamps.items() if stamp in failures}
+    return {i: digest_of[stamp] for i, stamp in stamps.items() if i not in unreadable}, unreadable
+
+
+def _digest(file: Path) -> str:
+    try:
+        with file.open("rb", buffering=0) as stream:
+            return hashlib.file_digest(stream, xxh3_128).hexdigest()  # type: ignore[arg-type]
+    except OSError as error:
+        raise UnreadablePicture(error.strerror or str(error)) from error
+
+
+def _in_threads(
+    work: Callable[[str], Result], keys: list[str], failures: dict[str, str], batch_size: int, title: str
+) -> Iterator[dict[str, Result]]:
+    """Yield the results in batches, and note the reason for each unreadable picture in `failures`."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with ExitStack() as stack:
+        pool = ThreadPoolExecutor(min(cores, MAX_THREADS))
+        stack.callback(pool.shutdown, cancel_futures=True)
+        bar = progress_bar()
+        task = bar.add_task(title, total=len(keys))
+        started = time.monotonic()
+        stack.callback(lambda: bar.live.is_started and bar.stop())
+        ahead = [pool.submit(work, key) for key in keys[:batch_size]]
+        for start in range(0, len(keys), batch_size):
+            # The threads work on the next batch while the caller writes this one.
+            end = start + batch_size
+            futures, ahead = ahead, [pool.submit(work, key) for key in keys[end : end + batch_size]]
+            batch = {}
+            for key, future in zip(keys[start:end], futures, strict=True):
+                try:
+                    batch[key] = future.result()
+                except UnreadablePicture as error:
+                    failures[key] = str(error)
+                bar.advance(task)
+                if time.monotonic() > started + 0.5:  # quick work needs no bar
+                    bar.start()
+            yield batch
