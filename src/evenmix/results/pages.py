@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
+from rich.cells import cell_len
 
-from evenmix.results.wording import counted, percent, percent_range
+from evenmix.results.wording import counted, percent, percent_range, shortened
 from evenmix.storage import write_bytes
 
 if TYPE_CHECKING:
@@ -27,7 +28,12 @@ def render_page(template_name: str, path: Path, **values: Any) -> None:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        counted=counted, percent=percent, percent_range=percent_range, embed_picture=embed_picture
+        counted=counted,
+        percent=percent,
+        percent_range=percent_range,
+        shortened=shortened,
+        ems=_ems,
+        embed_picture=embed_picture,
     )
     page = environment.get_template(template_name).render(values)
     write_bytes(path, page.encode(errors="backslashreplace"))  # a file name need not be valid Unicode
@@ -50,3 +56,8 @@ def embed_picture(pixels: np.ndarray) -> str:
 
 def data_address(content: bytes, image_format: str) -> str:
     return f"data:image/{image_format};base64,{base64.b64encode(content).decode()}"
+
+
+def _ems(text: str) -> float:
+    """A generous guess at the width of text in the reader's font, which is not known here."""
+    return 0.6 * cell_len(text) + 0.2 * sum(map(str.isupper, text))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rich import box
 from rich.table import Table
 
+from evenmix.results.selection import weakest_classes, smallest_classes
 from evenmix.results.verdicts import audit_notes, score_notes
 from evenmix.results.wording import counted, listed, percent, percent_range, printable, shortened
 from evenmix.terminal import console
@@ -13,7 +14,6 @@ from evenmix.terminal import console
 if TYPE_CHECKING:
     from evenmix.data.pictures import PictureSet
 
-MAX_CLASSES = 80  # rows of a table
 MAX_EXAMPLES = 5  # of each kind of trouble
 NAME_LENGTH = 32
 
@@ -22,7 +22,7 @@ def show_counts(counts: Mapping[str, Mapping[str, int]]) -> None:
     """Pictures per class in each part: `counts` is part → class → pictures."""
     first = next(iter(counts.values()))
     table = _table(list(counts))
-    shown = _at_most(list(first), first)
+    shown = smallest_classes(first)
     for name in shown:
         table.add_row(shortened(name, NAME_LENGTH), *(f"{part.get(name, 0):,}" for part in counts.values()))
     table.add_section()
@@ -34,16 +34,16 @@ def show_counts(counts: Mapping[str, Mapping[str, int]]) -> None:
 
 def show_scores(scores: Mapping[str, Any]) -> None:
     """Recall per class, then the headline figures, from the result of `metrics.score`."""
-    tested = {name: row for name, row in scores["per_class"].items() if row["count"]}
     table = _table(["pictures", "recall", "95% interval"])
-    shown = _at_most(list(tested), {name: row["recall"] for name, row in tested.items()})
-    for name in shown:
-        row = tested[name]
+    shown = weakest_classes(scores["per_class"])
+    for name, row in shown.items():
         recall, interval = percent(row["recall"]), percent_range(row["recall_interval"], 0)
         table.add_row(shortened(name, NAME_LENGTH), f"{row['count']:,}", recall, interval)
     _print(table)
-    if len(shown) < len(tested):
-        console.print(f"These are the {len(shown)} of {len(tested):,} classes with the lowest recall.")
+    if len(shown) < len(scores["per_class"]):
+        console.print(
+            f"These are the {len(shown)} of {len(scores['per_class']):,} classes with the lowest recall."
+        )
     for key in ("accuracy", "balanced_accuracy"):
         console.print(
             f"{key.replace('_', ' ').capitalize():<18}{percent(scores[key]):>6}", style="bold", end=""
@@ -89,8 +89,3 @@ def _table(headings: Sequence[str]) -> Table:
 
 def _print(table: Table) -> None:
     console.print("", table, "")
-
-
-def _at_most(names: list[str], values: Mapping[str, float]) -> list[str]:
-    """All the names in their order if they fit, or else those with the lowest values."""
-    return names if len(names) <= MAX_CLASSES else sorted(names, key=values.__getitem__)[:MAX_CLASSES]
