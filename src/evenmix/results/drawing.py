@@ -14,13 +14,13 @@ from matplotlib.ft2font import FT2Font
 from evenmix.results.wording import printable, shortened
 
 BLUE, ORANGE, GREY, INK = "#2563a8", "#d9711c", "#a9b4c2", "#1d2733"
-NAME_LENGTH = 24
 BUNDLED_FONT = "DejaVu Sans"
 
-_STYLE: dict[str, Any] = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # or a name with two dollar signs is a formula
     "text.usetex": False,
     "text.color": INK,
+    "axes.labelcolor": INK,
     "font.size": 9,
     "figure.dpi": 110,
     "axes.titlesize": 10,
@@ -39,7 +39,7 @@ _STYLE: dict[str, Any] = {
 
 @contextmanager
 def style(names: Iterable[str] = ()) -> Iterator[Callable[[str], str]]:
-    """Make and save figures inside this block. It yields a function that fits one of `names` for drawing.
+    """Make and save figures inside this block. It yields a function that makes one of `names` drawable.
 
     Installed fonts supply the letters that matplotlib's own lacks. One that no font has is written as
     its code point, since names made of empty boxes could not be told apart.
@@ -47,7 +47,7 @@ def style(names: Iterable[str] = ()) -> Iterator[Callable[[str], str]]:
     families, missing = _fonts_for(set(printable("".join(names))) - set(string.printable))
     code_points = {ord(letter): f"<{ord(letter):04X}>" for letter in missing}
     with matplotlib.rc_context({**_STYLE, "font.family": families}):
-        yield lambda name: shortened(name.translate(code_points), NAME_LENGTH)
+        yield lambda name: shortened(name.translate(code_points))
 
 
 def png_bytes(figure: Figure) -> bytes:

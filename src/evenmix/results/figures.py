@@ -74,7 +74,7 @@ def mixed_figure(mixed: MixedSamples, names: list[str]) -> Figure:
 def mistakes_figure(findings: Findings, rows: np.ndarray, names: list[str]) -> Figure:
     indices = findings.test.indices[rows]
     titles = [
-        [f"true: {names[label]}", f"predicted: {names[row.argmax()]} {row.max():.0%}"]
+        [f"true: {names[label]}", f"predicted: {names[row.argmax()]}", f"{row.max():.0%} sure"]
         for label, row in zip(
             findings.pictures.labels[indices], findings.test.probabilities[rows], strict=True
         )

@@ -10,6 +10,7 @@ from evenmix.results.selection import class_shares, confident_mistakes
 from evenmix.results.suspects import most_suspect_first
 
 GALLERY = 12  # pictures
+GLOW = (255, 140, 0)
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def suspect_cards(findings: Findings) -> list[Card] | None:
     disputed = [entry for entry in ranked if entry[1] != pictures.labels[entry[0]]]
     return [
         Card(
-            pictures.pixels[np.array([index])][0],
+            pictures.pixels[index],
             [
                 f"labelled {classes[pictures.labels[index]]}",
                 f"looks like {classes[suggested]}",
@@ -76,13 +77,8 @@ def spotlight(pixels: np.ndarray, evidence: np.ndarray) -> np.ndarray:
         pixels.shape[1::-1], Image.Resampling.BICUBIC
     )
     strength = np.asarray(smooth).clip(0)[..., None]
-    strength = (strength / (strength.max() or 1)) ** 2
-    grey = pixels.mean(axis=2, keepdims=True)
-    return (
-        (0.6 * grey + strength * ([255, 150, 0] - 0.6 * grey) * 0.5 + strength * 0.2 * grey * [1, 1, 0])
-        .clip(0, 255)
-        .astype(np.uint8)
-    )
+    opacity = 0.65 * (strength / (strength.max() or 1)) ** 2
+    return ((1 - opacity) * 0.85 * pixels.mean(axis=2, keepdims=True) + opacity * GLOW).astype(np.uint8)
 
 
 def _test_cards(findings: Findings, rows: np.ndarray) -> list[Card]:
@@ -91,5 +87,5 @@ def _test_cards(findings: Findings, rows: np.ndarray) -> list[Card]:
         label, predicted = pictures.classes[pictures.labels[index]], pictures.classes[row.argmax()]
         answer = "right" if predicted == label else f"taken for {predicted}"
         lines = [label, answer, f"{row.max():.0%} sure"]
-        cards.append(Card(pictures.pixels[np.array([index])][0], lines, pictures.names[index]))
+        cards.append(Card(pictures.pixels[index], lines, pictures.names[index]))
     return cards

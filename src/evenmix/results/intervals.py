@@ -48,4 +48,4 @@ def _mean_and_variance(correct: np.ndarray, labels: np.ndarray, groups: np.ndarr
     # of one group shows no spread at all, so it is measured against the mean of all classes.
     residuals = np.divide(correct - recalls[labels], np.sqrt(others), out=correct - mean, where=others > 0)
     totals = np.bincount(groups, residuals / sizes[labels] / len(sizes))
-    return mean, max(totals @ totals, 1e-12)
+    return mean, max(float(totals @ totals), 1e-12)  # groups that span classes can cancel exactly

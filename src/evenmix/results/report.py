@@ -62,7 +62,7 @@ def _audit_values(pictures: PictureSet, counts: dict[str, dict[str, int]]) -> di
     """What data.html needs. `counts` is part → class → pictures."""
 
     def least_like_first(members: list[int]) -> int:
-        """The copy that makes the most telling pair with the first: under another label, or with other bytes."""
+        """The copy to show beside the first: one under another label, or else with other bytes."""
         first, *others = members
         labels, digests = pictures.labels, pictures.digests
         return max(
@@ -74,7 +74,7 @@ def _audit_values(pictures: PictureSet, counts: dict[str, dict[str, int]]) -> di
         "classes": pictures.classes,
         "audit": pictures.audit,
         "audit_notes": audit_notes(pictures.audit),
-        "pixels_of": lambda index: pictures.pixels[np.array([index])][0],
+        "pixels": pictures.pixels,
         "counts": counts,
         "counted_classes": smallest_classes(next(iter(counts.values()))),
     }

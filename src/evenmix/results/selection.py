@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 MAX_CLASSES = 80  # in a table or chart
+MAX_SHARES = 6  # lines under a mixed picture
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ class Confusion:
         return cells[np.argsort(-self.counts[self.counts > 0], kind="stable")].tolist()
 
 
-def _lowest(values: np.ndarray | list[float], limit: int = MAX_CLASSES) -> list[int]:
-    """The positions of the `limit` lowest values, ascending by position."""
-    return sorted(np.argsort(values, kind="stable")[:limit].tolist())
+def _lowest(values: np.ndarray | list[float]) -> list[int]:
+    """The positions of the lowest values, as many as are shown, ascending by position."""
+    return sorted(np.argsort(values, kind="stable")[:MAX_CLASSES].tolist())
 
 
 def smallest_classes(counts: Mapping[str, int]) -> list[str]:
@@ -36,13 +37,11 @@ def smallest_classes(counts: Mapping[str, int]) -> list[str]:
     return [names[position] for position in _lowest(list(counts.values()))]
 
 
-def weakest_classes(
-    per_class: Mapping[str, dict[str, Any]], limit: int = MAX_CLASSES
-) -> dict[str, dict[str, Any]]:
+def weakest_classes(per_class: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     """The rows with the lowest recall. A class with no test picture comes in only if there is room."""
     rows = list(per_class.items())
     recalls = [row["recall"] if row["count"] else np.inf for _, row in rows]
-    return dict(rows[position] for position in _lowest(recalls, limit))
+    return dict(rows[position] for position in _lowest(recalls))
 
 
 def confusion(labels: np.ndarray, probabilities: np.ndarray) -> Confusion:
@@ -63,11 +62,11 @@ def confident_mistakes(labels: np.ndarray, probabilities: np.ndarray) -> np.ndar
     return wrong[np.argsort(-probabilities[wrong].max(axis=1), kind="stable")]
 
 
-def class_shares(shares: np.ndarray, names: list[str], limit: int = 6) -> list[str]:
-    """A line per class of a soft label, the largest share first. The last line pools those past `limit`."""
+def class_shares(shares: np.ndarray, names: list[str]) -> list[str]:
+    """A line per class of a soft label, the largest share first. The last pools those that do not fit."""
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
-    lines = [f"{names[index]} {shares[index]:.0%}" for index in order]
-    if len(lines) > limit:
-        rest = order[limit - 1 :]
-        lines[limit - 1 :] = [f"{len(rest)} more classes {shares[rest].sum():.0%}"]
+    lines = [f"{shares[index]:.0%} {names[index]}" for index in order]
+    if len(lines) > MAX_SHARES:
+        rest = order[MAX_SHARES - 1 :]
+        lines[MAX_SHARES - 1 :] = [f"{shares[rest].sum():.0%} of {len(rest)} more classes"]
     return lines

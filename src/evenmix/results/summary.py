@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rich import box
 from rich.table import Table
 
-from evenmix.results.selection import weakest_classes, smallest_classes
+from evenmix.results.selection import smallest_classes, weakest_classes
 from evenmix.results.verdicts import audit_notes, score_notes
 from evenmix.results.wording import counted, listed, percent, percent_range, printable, shortened
 from evenmix.terminal import console
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from evenmix.data.pictures import PictureSet
 
 MAX_EXAMPLES = 5  # of each kind of trouble
-NAME_LENGTH = 32
 
 
 def show_counts(counts: Mapping[str, Mapping[str, int]]) -> None:
@@ -24,7 +23,7 @@ def show_counts(counts: Mapping[str, Mapping[str, int]]) -> None:
     table = _table(list(counts))
     shown = smallest_classes(first)
     for name in shown:
-        table.add_row(shortened(name, NAME_LENGTH), *(f"{part.get(name, 0):,}" for part in counts.values()))
+        table.add_row(shortened(name), *(f"{part.get(name, 0):,}" for part in counts.values()))
     table.add_section()
     table.add_row("total", *(f"{sum(part.values()):,}" for part in counts.values()), style="bold")
     _print(table)
@@ -38,7 +37,7 @@ def show_scores(scores: Mapping[str, Any]) -> None:
     shown = weakest_classes(scores["per_class"])
     for name, row in shown.items():
         recall, interval = percent(row["recall"]), percent_range(row["recall_interval"], 0)
-        table.add_row(shortened(name, NAME_LENGTH), f"{row['count']:,}", recall, interval)
+        table.add_row(shortened(name), f"{row['count']:,}", recall, interval)
     _print(table)
     if len(shown) < len(scores["per_class"]):
         console.print(

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from evenmix.data.pictures import PictureSet
-from evenmix.data.split import Split
+from evenmix.data.split import PARTS, Split
 from evenmix.results.findings import Predictions
 from evenmix.results.predictions import DECIMALS
 from evenmix.spreadsheet import write_csv
@@ -28,29 +28,22 @@ def write_suspects(path: Path, pictures: PictureSet, out_of_fold: Predictions, s
     """A label table to correct and train from.
 
     Validation and test pictures come last, with no suggestion: correcting their labels only where the
-    model disagrees would inflate the next score.
+    model disagrees would inflate the next score. Where pictures are grouped, a last column keeps them so.
     """
-    verdicts: dict[int, list[object]] = {
-        index: [pictures.classes[suggested], round(value, DECIMALS)]
+    verdicts = {
+        index: (pictures.classes[suggested], round(value, DECIMALS))
         for index, suggested, value in most_suspect_first(pictures, out_of_fold)
     }
-    if split is None:
-        parts: dict[int, list[str]] = {index: [] for index in range(len(pictures))}
-    else:
-        parts = {
-            index: [part] for part in ("train", "val", "test") for index in getattr(split, part).tolist()
-        }
-    order = [
-        *(index for index in verdicts if index in parts),
-        *(index for index in parts if index not in verdicts),
-    ]
-    rows = (
-        [
-            pictures.names[index],
-            pictures.classes[pictures.labels[index]],
-            *parts[index],
-            *verdicts.get(index, ["", ""]),
-        ]
-        for index in order
-    )
-    write_csv(path, ["path", "label", *(["part"] if split else []), "suggested", "suspicion"], rows)
+    parts = {index: part for part in PARTS for index in getattr(split, part).tolist()} if split else {}
+    order = [*verdicts, *(index for index in parts or range(len(pictures)) if index not in verdicts)]
+    columns: dict[str, list[object]] = {
+        "path": [pictures.names[index] for index in order],
+        "label": [pictures.classes[label] for label in pictures.labels[order]],
+    }
+    if split:
+        columns["part"] = [parts[index] for index in order]
+    for position, heading in enumerate(["suggested", "suspicion"]):
+        columns[heading] = [verdicts[index][position] if index in verdicts else "" for index in order]
+    if pictures.groups.max() + 1 < len(pictures):
+        columns["group"] = pictures.groups[order].tolist()
+    write_csv(path, list(columns), zip(*columns.values(), strict=True))

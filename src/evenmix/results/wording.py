@@ -27,7 +27,7 @@ def printable(name: str) -> str:
     )
 
 
-def shortened(name: str, length: int) -> str:
+def shortened(name: str, length: int = 32) -> str:
     """Cut from the middle: long names tend to differ at their ends."""
     name = printable(name)
     return name if len(name) <= length else f"{name[: length // 2]}…{name[-((length - 1) // 2) :]}"
