@@ -30,12 +30,12 @@ def assign_parts(
     parts = _deal(labels, groups, targets, order)
     for part in (TRAIN, TEST):
         for label in np.flatnonzero(targets[:, part] * (np.bincount(labels, parts == part) == 0)):
-            _lend_group(label, part, parts, labels, groups)
+            _lend_group(int(label), part, parts, labels, groups)
     return parts
 
 
 def assign_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """The fold of each picture: stratified, with groups whole. No fold is empty if there are groups enough."""
+    """The fold of each picture: stratified, with groups whole. Given groups enough, none is empty."""
     targets = np.zeros((labels.max() + 1, folds), np.int64)
     np.add.at(targets, (np.sort(labels), np.arange(len(labels)) % folds), 1)
     assigned = _deal(labels, groups, targets, np.random.default_rng(seed).permutation(len(labels)))

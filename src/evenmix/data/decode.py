@@ -14,7 +14,10 @@ from evenmix.data import depth
 from evenmix.errors import EvenmixError
 
 MAX_PIXELS = 250_000_000
-FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
+# Not all of Pillow's: it hands some, such as EPS, to other programs.
+FORMATS = (
+    "JPEG", "PNG", "GIF", "BMP", "DIB", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "PCX", "QOI", "PSD", "TGA"
+)  # fmt: skip
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
 # Pillow refuses twice its limit, which by default is less than a 200-megapixel phone makes. Its warnings
@@ -79,7 +82,7 @@ def _open(stream: IO[bytes]) -> ImageFile.ImageFile:
 
 def _from_pillow(image: Image.Image, size: int) -> Image.Image:
     """Decode the image's own file where it still shows that file, and never change the caller's image."""
-    if isinstance(image, ImageFile.ImageFile) and image.format in FORMATS + ("MPO",) and image.tell() == 0:
+    if isinstance(image, ImageFile.ImageFile) and image.format in (*FORMATS, "MPO") and image.tell() == 0:
         if image.tile and image.fp:  # not loaded yet
             return open_picture(image.fp, [size])[0]
         if isinstance(image, JpegImageFile) and image.filename:

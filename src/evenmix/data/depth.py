@@ -53,13 +53,13 @@ def from_array(samples: np.ndarray) -> Image.Image:
 
 
 def _scale(samples: np.ndarray) -> np.ndarray:
-    """Sensors put 10, 12 or 14 bits in 16-bit files, so white is the top of the least even depth that fits."""
+    """Sensors put 10, 12 or 14 bits in 16-bit files, so white is the top of the least even depth used."""
     values = np.nan_to_num(samples.astype(np.float32), posinf=0, neginf=0)
     black, brightest = min(float(values.min()), 0), float(values.max())
     if black < 0:
         white = max(brightest, black + 1e-6)
-    elif brightest < 2 and samples.dtype.kind in "fb":
-        white = max(brightest, 1)
+    elif brightest < 256 and samples.dtype.kind in "fb":
+        white = 1 if brightest < 2 else 255
     else:
         white = 4 ** max((int(brightest).bit_length() + 1) // 2, 1) - 1
     return np.rint((values - black) * (255 / (white - black))).clip(0, 255).astype(np.uint8)

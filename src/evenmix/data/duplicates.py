@@ -10,13 +10,14 @@ from xxhash import xxh3_128_hexdigest
 
 from evenmix.data.rows import Rows, RowStore
 
-FINDER_VERSION = "1"  # change it whenever other pairs would be found
+FINDER_VERSION = "2"  # change it whenever other pairs would be found
 THUMBNAIL_SIDE = 32
 FREQUENCIES = 8  # per axis, in the descriptor
 TABLES, HASH_BITS, NEIGHBOURS = 16, 32, 3
 MIN_COSINE = 0.95
-MAX_DIFFERENCE = 24  # of 255, at any one thumbnail pixel
-MAX_DETAIL_MISMATCH = 0.25
+# Copies meet one of these: the largest difference at any pixel (of 255), and the share of detail that
+# differs. The first admits heavy compression, the second a tint or a watermark.
+TOLERANCES = [(24, 0.5), (60, 0.2)]
 MAX_COPIES = 30  # a larger set is one scene before a fixed camera, and no split could keep it whole
 CHUNK = 2048
 
@@ -71,9 +72,9 @@ def _describe(thumbnails: np.ndarray) -> np.ndarray:
 
 
 def _propose(descriptors: np.ndarray) -> np.ndarray:
-    """[m, 3]: two pictures, and whether one is mirrored. They are neighbours in some order of random hashes."""
+    """[m, 3]: two pictures, and whether one is mirrored. They are neighbours in the order of some hash."""
     count = len(descriptors)
-    mirror_signs = np.resize(np.float32([1, -1]), FREQUENCIES)
+    mirror_signs = np.resize(np.array([1, -1], np.float32), FREQUENCIES)
     vectors = np.concatenate([descriptors, descriptors * mirror_signs]).reshape(2 * count, -1)
     random = np.random.default_rng(0)
     found = []
@@ -92,14 +93,13 @@ def _propose(descriptors: np.ndarray) -> np.ndarray:
 
 def _are_copies(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     difference = (np.maximum(left, right) - np.minimum(left, right)).max(axis=(1, 2, 3))
-    close = difference <= MAX_DIFFERENCE
-    one, other = _detail(left[close]), _detail(right[close])
-    close[close] = _norm(one - other) < MAX_DETAIL_MISMATCH * np.minimum(_norm(one), _norm(other))
-    return close
+    one, other = _detail(left), _detail(right)
+    mismatch, detail = _norm(one - other), np.minimum(_norm(one), _norm(other))
+    return np.any([(difference <= most) & (mismatch < share * detail) for most, share in TOLERANCES], axis=0)
 
 
 def _grey(thumbnails: np.ndarray) -> np.ndarray:
-    return thumbnails.astype(np.float32) @ np.float32([0.299, 0.587, 0.114])
+    return thumbnails.astype(np.float32) @ np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def _detail(thumbnails: np.ndarray) -> np.ndarray:

@@ -101,7 +101,7 @@ def _digest_files(files: Sequence[Path]) -> tuple[dict[int, str], dict[int, str]
 def _digest(file: Path) -> str:
     try:
         with file.open("rb", buffering=0) as stream:
-            return hashlib.file_digest(stream, xxh3_128).hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(stream, xxh3_128).hexdigest()
     except OSError as error:
         raise UnreadablePicture(error.strerror or str(error)) from error
 
@@ -117,7 +117,6 @@ def _in_threads(
         bar = progress_bar()
         task = bar.add_task(title, total=len(keys))
         started = time.monotonic()
-        stack.callback(lambda: bar.live.is_started and bar.stop())
         ahead = [pool.submit(work, key) for key in keys[:batch_size]]
         for start in range(0, len(keys), batch_size):
             # The threads work on the next batch while the caller writes this one.
@@ -130,6 +129,6 @@ def _in_threads(
                 except UnreadablePicture as error:
                     failures[key] = str(error)
                 bar.advance(task)
-                if time.monotonic() > started + 0.5:  # quick work needs no bar
-                    bar.start()
+                if not bar.live.is_started and time.monotonic() > started + 0.5:  # quick work needs no bar
+                    stack.enter_context(bar)
             yield batch

@@ -1,5 +1,6 @@
 """Stratified splits that keep every group in one part."""
 
+import json
 import logging
 import math
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from evenmix.data.options import DataOptions
 from evenmix.data.pictures import PictureSet
 from evenmix.errors import EvenmixError
 from evenmix.spreadsheet import write_csv
-from evenmix.storage import read_versioned_json, write_json
+from evenmix.storage import read_versioned_json, write_bytes
 
 __all__ = ["Split", "assign_folds", "fold_splits", "split_pictures", "write_split"]
 
@@ -66,7 +67,8 @@ def fold_splits(pictures: PictureSet, options: DataOptions, folds: int, seed: in
     if options.test or options.split_from:
         key = "data.test" if options.test else "data.split_from"
         raise EvenmixError(f"folds tests on every picture, while {key} fixes the test set. Drop one of them.")
-    if not 2 <= folds <= (groups := pictures.groups.max() + 1):
+    groups = pictures.groups.max() + 1
+    if not 2 <= folds <= groups:
         raise EvenmixError(
             f"folds is {folds}. Set it between 2 and {groups}, the number of distinct pictures or groups."
         )
@@ -89,7 +91,7 @@ def write_split(path: Path, pictures: PictureSet, split: Split) -> None:
     labels = [pictures.classes[label] for label in pictures.labels]
     write_csv(path, ["path", "label", "part"], [(pictures.names[i], labels[i], part) for i, part in rows])
     entries = {pictures.digests[i]: [part, pictures.names[i]] for i, part in rows}
-    write_json(path.with_suffix(".json"), {"format": 1, "pictures": entries})
+    write_bytes(path.with_suffix(".json"), json.dumps({"format": 1, "pictures": entries}).encode())
 
 
 def _require_two_classes(pictures: PictureSet) -> None:

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from evenmix.data import cache
 
-SAMPLE_VERSION = "1"  # change it whenever the drawing changes
+SAMPLE_VERSION = "2"  # change it whenever the drawing changes
 SAMPLE_COUNTS = {"circle": 200, "square": 90, "triangle": 55, "star": 35, "cross": 25}
 SAMPLE_SIDE = 96
 OVERSAMPLING = 2  # Pillow draws without antialiasing
@@ -28,7 +28,7 @@ def draw_sample() -> Path:
 
 
 def draw_pictures(folder: Path, counts: Mapping[str, int], side: int, seed: int) -> Path:
-    """Fill `folder` with a folder of JPEGs per class. The classes take the shapes in turn, whatever their names."""
+    """Fill `folder` with a folder of JPEGs per class. Classes of any name take the shapes in turn."""
     for label, (name, count) in enumerate(counts.items()):
         (folder / name).mkdir(parents=True, exist_ok=True)
         for number in range(count):
@@ -65,17 +65,17 @@ def _draw(outline: np.ndarray, side: int, random: np.random.Generator) -> Image.
         points = (stretched * radius * np.exp(1j * random.uniform(0, math.tau)) + centre) * canvas_side
         pen.polygon(points.view(float).tolist(), fill=fill)
 
-    def confetti(count: int) -> None:
-        for _ in range(count):
-            shape = STREAMER if random.random() < 0.4 else _outline(random.integers(5))
+    def confetti(fewest: int, most: int) -> None:
+        for _ in range(random.integers(fewest, most + 1)):
+            shape = STREAMER if random.random() < 0.4 else _outline(int(random.integers(5)))
             stamp(shape, random.uniform(0.04, 0.1), 0.5, (*colour(random.normal(0.3, 0.25), 0.55, 0.95), 225))
 
-    confetti(random.integers(4, 12))
+    confetti(6, 14)
     stamp(
         outline,
-        random.uniform(0.2, 0.34),
+        random.uniform(0.17, 0.31),
         0.2,
         colour(random.normal(0.5, 0.1), 0.7, random.uniform(0.6, 0.9)),
     )
-    confetti(random.integers(3, 10))
+    confetti(5, 14)
     return canvas.reduce(OVERSAMPLING)
