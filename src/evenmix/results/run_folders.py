@@ -1,0 +1,151 @@
+"""Finding run folders and reading what a comparison needs. Nothing in them is imported or run."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from evenmix.errors import EvenmixError
+from evenmix.results.predictions import read_predictions
+from evenmix.storage import read_versioned_json
+
+PART_NAMES = {"test": "test", "val": "validation"}
+NOT_PART_OF_A_SETTING = {"format", "seed", "checkpoint", "resume"}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run, as scored on one part."""
+
+    folder: Path
+    config: dict[str, str]  # the setting, by the names of the command line: `balance`, `data.size`
+    seed: int
+    balanced_accuracy: float
+    accuracy: float
+    data_digest: str
+    part_digest: str
+    part_counts: list[int]  # pictures of each class that has any
+    training_pictures: int
+    group_size: float  # mean number of the part's pictures in one group of related ones
+    outcomes: dict[tuple[str, str], bool]  # (path, label): was it right? Kept for the test part alone
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    folder: Path
+    state: str
+    reason: str
+    config: dict[str, str]  # empty where it cannot be read
+
+
+def is_run_folder(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("config.yaml", "metrics.json", "error.txt"))
+
+
+def find_run_folders(places: Sequence[Path]) -> list[Path]:
+    """Each run once, in the order given, and a sweep's jobs in the order in which they were launched."""
+    found: dict[Path, Path] = {}
+    for place in places:
+        folders = list(_search(place))
+        if not folders:
+            raise EvenmixError(f"There is no run in {place}. Name the folder of a run or of a sweep.")
+        for folder in folders:
+            found.setdefault(folder.resolve(), folder)
+    return list(found.values())
+
+
+def _search(place: Path) -> Iterator[Path]:
+    seen = set()  # links may lead in a circle
+    for name, children, _ in os.walk(place, followlinks=True):
+        folder = Path(name)
+        if folder.resolve() in seen:
+            children.clear()
+        elif is_run_folder(folder):
+            children.clear()
+            yield folder
+        else:
+            children[:] = sorted((child for child in children if child[0] != "."), key=_natural_order)
+        seen.add(folder.resolve())
+
+
+def _natural_order(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+
+
+def read_run(folder: Path, part: str) -> Run | LeftOut:
+    config: dict[str, str] = {}
+    finished, failed = (folder / "metrics.json").exists(), (folder / "error.txt").exists()
+    try:
+        config = dict(_flatten(yaml.safe_load((folder / "config.yaml").read_bytes())))
+    except (OSError, ValueError, yaml.YAMLError, AttributeError, RecursionError):
+        if finished or not failed:
+            return LeftOut(folder, "damaged", "config.yaml is missing or cannot be read.", config)
+    try:
+        if finished:
+            return _read_scores(folder, part, config)
+        if failed:
+            message = (folder / "error.txt").read_text(encoding="utf-8", errors="replace")
+            return LeftOut(folder, "failed", " ".join(message.split()), config)
+    except (EvenmixError, OSError) as error:
+        return LeftOut(folder, "damaged", str(error), config)
+    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        return LeftOut(folder, "damaged", f"metrics.json is not as a run writes it ({error!r}).", config)
+    return LeftOut(folder, "unfinished", "It is still running, or was stopped and can be resumed.", config)
+
+
+def _read_scores(folder: Path, part: str, config: dict[str, str]) -> Run | LeftOut:
+    metrics = read_versioned_json(folder / "metrics.json", newest_format=1)
+    scores = metrics[part]
+    if scores is None:
+        return LeftOut(folder, "not scored", f"It has no {PART_NAMES[part]} part.", config)
+    if not (0 <= scores["balanced_accuracy"] <= 1 and 0 <= scores["accuracy"] <= 1):
+        raise ValueError("a score is not a fraction")
+    outcomes = {}
+    if part == "test":
+        names, labels, predicted = read_predictions(folder / "predictions.csv")
+        if len(names) != scores["pictures"]:
+            reason = f"predictions.csv holds {len(names)} of the {scores['pictures']} test pictures."
+            return LeftOut(folder, "damaged", reason, config)
+        outcomes = {  # interned, so that a sweep holds each name once
+            (sys.intern(name), sys.intern(label)): label == guess
+            for name, label, guess in zip(names, labels, predicted, strict=True)
+        }
+    return Run(
+        folder=folder,
+        config=config,
+        seed=int(metrics["seed"]),
+        balanced_accuracy=scores["balanced_accuracy"],
+        accuracy=scores["accuracy"],
+        data_digest=str(metrics["digests"]["pictures"]),
+        part_digest=str(metrics["digests"][part]),
+        part_counts=[int(count) for count in metrics["counts"][part].values() if count],
+        training_pictures=sum(metrics["counts"]["train"].values()),
+        group_size=scores["pictures"] / scores.get("groups", scores["pictures"]),
+        outcomes=outcomes,
+    )
+
+
+def _flatten(config: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in config.items():
+        key = f"{prefix}{name}"
+        if key in NOT_PART_OF_A_SETTING:
+            continue
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{key}.")
+        else:
+            yield key.removesuffix(".name") if key.count(".") == 1 else key, as_typed(value)
+
+
+def as_typed(value: Any) -> str:
+    """A value as it is written in an override, with one spelling for equal numbers."""
+    if isinstance(value, list):
+        return f"[{','.join(map(as_typed, value))}]"
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
