@@ -36,13 +36,16 @@ Member = tuple[str, IO[bytes] | str]  # a name, and its content or the name that
 
 
 def is_archive(path: Path) -> bool:
-    return bool(_ARCHIVE_ENDING.search(path.name)) or zipfile.is_zipfile(path) or tarfile.is_tarfile(path)
+    try:
+        return bool(_ARCHIVE_ENDING.search(path.name)) or zipfile.is_zipfile(path) or tarfile.is_tarfile(path)
+    except _DAMAGE:
+        return True  # compressed and cut short, which unpacking will report
 
 
 def unpack(archive: Path) -> Path:
     """The folder of the archive's files. It appears by one rename, so it is whole or absent."""
     try:
-        entry = claim_entry("archives", _fingerprint(archive))
+        entry = claim_entry("archives", _fingerprint(archive), archive.stat().st_size)
         folder, scratch = entry / "files", entry / "partial"
         with FileLock(entry / "unpacking.lock"):
             if not folder.is_dir():
@@ -73,7 +76,7 @@ def _fingerprint(archive: Path) -> str:
     digest = xxhash.xxh3_128()
     if _is_zip(archive):  # its index has a checksum of every file, which spares reading them
         with zipfile.ZipFile(archive) as zipped:
-            digest.update(ascii([(m.filename, m.file_size, m.CRC) for m in zipped.infolist()]).encode())
+            digest.update(ascii([(m.orig_filename, m.file_size, m.CRC) for m in zipped.infolist()]).encode())
     else:
         with archive.open("rb") as file:
             while chunk := file.read(CHUNK_BYTES):
@@ -81,18 +84,23 @@ def _fingerprint(archive: Path) -> str:
     return digest.hexdigest()
 
 
+def _decode_names(members: list[zipfile.ZipInfo], archive: Path) -> None:
+    """A name without the UTF-8 flag is in the code page of its writer, but zipfile read it as cp437."""
+    legacy = [member for member in members if not member.flag_bits & _UTF8_NAME_FLAG]
+    steps = sorted(
+        {step for member in legacy for step in member.orig_filename.split("/") if not step.isascii()}
+    )
+    if steps:
+        text = decode_text("\n".join(steps).encode("cp437"), _NAME_ENCODINGS, f"The index of {archive.name}")
+        decoded = dict(zip(steps, text.split("\n"), strict=True))
+        for member in legacy:
+            member.filename = "/".join(decoded.get(step, step) for step in member.orig_filename.split("/"))
+
+
 def _zip_members(archive: Path) -> Iterator[Member]:
     with zipfile.ZipFile(archive) as zipped:
         members = zipped.infolist()
-        # A name without the flag is in whatever code page its writer used. zipfile read it as cp437.
-        legacy = [m for m in members if not m.flag_bits & _UTF8_NAME_FLAG and m.filename == m.orig_filename]
-        legacy = [member for member in legacy if not member.filename.isascii()]
-        if legacy:
-            decoded = decode_text(
-                "\n".join(member.filename for member in legacy).encode("cp437"), _NAME_ENCODINGS, archive.name
-            )
-            for member, name in zip(legacy, decoded.split("\n"), strict=True):
-                member.filename = name
+        _decode_names(members, archive)
         for member in members:
             if not member.filename.endswith(("/", "\\")):
                 with zipped.open(member) as content:
@@ -112,6 +120,10 @@ def _tar_members(archive: Path) -> Iterator[Member]:
                 yield member.name, member.linkname
             elif member.isfile() and (content := tar.extractfile(member)):
                 yield member.name, content
+        # tarfile takes a file that was cut off at a header for one that ends there.
+        tar.fileobj.seek(tar.offset)
+        if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise EOFError("its end is missing")
 
 
 class _Unpacker:
@@ -133,11 +145,13 @@ class _Unpacker:
                 archive.unlink()
 
     def extract(self, archive: Path, folder: Path) -> None:
-        links = []
-        for name, content in _zip_members(archive) if _is_zip(archive) else _tar_members(archive):
+        is_zip, links = _is_zip(archive), []
+        if is_zip:  # its index allows a refusal before anything is written
+            with zipfile.ZipFile(archive) as zipped:
+                self.check_limits(len(zipped.infolist()), sum(m.file_size for m in zipped.infolist()))
+        for name, content in _zip_members(archive) if is_zip else _tar_members(archive):
             self.files += 1
-            if self.files > MAX_FILES:
-                raise self.refusal(f"holds more than {MAX_FILES:,} files")
+            self.check_limits(self.files, self.bytes)
             path = _inside(folder, name.lstrip("/"))
             if path is None:
                 raise self.refusal(f"would write {name!r} outside its folder")
@@ -162,10 +176,15 @@ class _Unpacker:
         with path.open("wb" if path in self.written else "xb") as file:
             while chunk := content.read(CHUNK_BYTES):
                 self.bytes += len(chunk)
-                if self.bytes > self.byte_limit:
-                    raise self.refusal(f"unpacks to more than {self.byte_limit >> 20:,} MiB")
+                self.check_limits(self.files, self.bytes)
                 file.write(chunk)
         self.written.add(path)
+
+    def check_limits(self, files: int, size: int) -> None:
+        if files > MAX_FILES:
+            raise self.refusal(f"holds more than {MAX_FILES:,} files")
+        if size > self.byte_limit:
+            raise self.refusal(f"unpacks to more than {self.byte_limit >> 20:,} MiB")
 
     def refusal(self, reason: str) -> EvenmixError:
         return EvenmixError(

@@ -2,7 +2,10 @@
 
 import csv
 import io
+import locale
 import logging
+import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
@@ -16,7 +19,10 @@ log = logging.getLogger(__name__)
 
 MAX_TABLE_BYTES = 256 * 2**20
 COMMON_ENCODINGS = ("ascii", "utf-8", "cp1252", "cp932", "gb18030", "cp949")
-_TABLE_ENCODINGS = (*COMMON_ENCODINGS, "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1251", "mac-roman")
+# Excel's plain CSV is in the code page of the Windows that saved it.
+_OWN_CODE_PAGE = locale.getencoding() if os.name == "nt" else "utf-8"
+_TABLE_ENCODINGS = (*COMMON_ENCODINGS, _OWN_CODE_PAGE, "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0\u200b\ufeff]")  # colour codes, padding and marks left by pasting
 
 Line = tuple[int, list[str]]  # the row's number as a spreadsheet shows it, and its cells
 
@@ -34,7 +40,7 @@ def decode_text(content: bytes, encodings: Sequence[str], origin: str) -> str:
         or "utf-8"
     )
     if not encoding.lower().startswith(("utf", "ascii")):
-        log.info("Reading %s as %s, since it is not UTF-8", origin, encoding)
+        log.warning("%s is not in UTF-8, so it is read as %s. Check the class names.", origin, encoding)
     return content.decode(encoding)
 
 
@@ -55,7 +61,9 @@ def read_sheets(path: Path) -> list[list[Line]]:
         raise NotLabelsError(f"Cannot read the table {path}: {error}. Save it again as CSV UTF-8.") from error
     if any(len(rows) > MAX_FILES for rows in sheets):
         raise NotLabelsError(f"{path} has more than {MAX_FILES:,} rows. Use a part of it.")
-    stripped = ([[unescape(cell).strip() for cell in row] for row in rows] for rows in sheets)
+    stripped = (
+        [[_INVISIBLE.sub("", unescape(cell)).strip() for cell in row] for row in rows] for rows in sheets
+    )
     return [[(number, row) for number, row in enumerate(rows, 1) if any(row)] for rows in stripped]
 
 
@@ -76,14 +84,20 @@ def _text_rows(text: str) -> list[list[str]]:
 def _workbook_rows(path: Path) -> list[list[list[str]]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
+    merges = extension(path.name) != "ods"  # the library cannot tell them there
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = [
-                book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
-            ]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in book.sheet_names]
     except CalamineError as error:
         raise ValueError(error) from error
-    return [[[_as_typed(cell) for cell in row] for row in rows] for rows in sheets]
+    tables = []
+    for sheet in sheets:
+        rows = [[_as_typed(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else []:
+            for row in rows[top + 1 : bottom + 1]:  # one label beside several files
+                row[left : left + 1] = rows[top][left : left + 1]
+        tables.append(rows)
+    return tables
 
 
 def _as_typed(cell: object) -> str:

@@ -1,9 +1,9 @@
 """Which of some nested folders are the classes, and what each is called."""
 
-import re
 from collections import Counter
 
 from evenmix.data.listing import Draft
+from evenmix.data.naming import merely_numbered
 from evenmix.errors import EvenmixError
 
 Folder = tuple[str, ...]
@@ -49,12 +49,12 @@ def _refuse_batches(folders: set[Folder], draft: Draft) -> None:
     """Stop where the inner folders look like sites, days or patients, or the outer ones do."""
     if len({folder[:-1] for folder in folders}) < 2:
         return
-    example = "/".join(max(sorted(folders), key=len))
+    example = "/".join(max(folders, key=lambda folder: (len(folder), folder)))
     leaves = Counter(folder[-1] for folder in folders)
     if 2 * sum(count > 1 for count in leaves.values()) > len(leaves) > 1:
         raise _ambiguous(draft, f"the same folder names recur under several parents, as in {example}")
     inner = [folder[-1] for folder in folders if len(folder) > 1]
-    if len(inner) > 1 and len({re.sub(r"\d+", "0", name) for name in inner}) == 1 < len(set(inner)):
+    if merely_numbered(inner):
         raise _ambiguous(draft, f"the inner folders are merely numbered, as in {example}")
 
 

@@ -125,13 +125,16 @@ def _fetch(url: str, path: Path, record: Path, conditions: dict[str, str]) -> No
 def _save(url: str, response: "Response", path: Path) -> None:
     length = response.headers.get("Content-Length", "")
     expected, received = int(length) if length.isdecimal() else 0, 0
+    too_large = DownloadError(url, f"it is larger than {MAX_BYTES >> 30} GiB")
+    if expected > MAX_BYTES:
+        raise too_large
     with path.open("wb") as file, progress_bar() as bar:
         task = bar.add_task("Downloading (MiB)", total=-(-expected // 2**20) or None)
         for chunk in response.iter_content(CHUNK_BYTES):
             if not received and re.match(rb"\s*<(?:!doctype html|html)", chunk, re.IGNORECASE):
                 raise DownloadError(url, "it is a web page and not the file")
             received += len(chunk)
-            if max(received, expected) > MAX_BYTES:
-                raise DownloadError(url, f"it is larger than {MAX_BYTES >> 30} GiB")
+            if received > MAX_BYTES:
+                raise too_large
             file.write(chunk)
             bar.update(task, completed=-(-received // 2**20))

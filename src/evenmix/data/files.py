@@ -10,98 +10,25 @@ from evenmix.errors import EvenmixError
 MAX_FILES = 1_000_000
 
 # Camera raw files and the like are listed too, so that they are reported as unreadable and not overlooked.
-PICTURE_EXTENSIONS = frozenset(
-    [
-        "jpg",
-        "jpeg",
-        "jpe",
-        "jfif",
-        "mpo",
-        "png",
-        "apng",
-        "gif",
-        "bmp",
-        "dib",
-        "tif",
-        "tiff",
-        "webp",
-        "avif",
-        "heic",
-        "heif",
-        "hif",
-        "jp2",
-        "j2k",
-        "jpx",
-        "jxl",
-        "pbm",
-        "pgm",
-        "ppm",
-        "pnm",
-        "pcx",
-        "tga",
-        "qoi",
-        "psd",
-        "dcm",
-        "dng",
-        "cr2",
-        "cr3",
-        "nef",
-        "arw",
-        "orf",
-        "raf",
-        "rw2",
-    ]
-)
-TABLE_EXTENSIONS = frozenset(["csv", "tsv", "xlsx", "xlsm", "xls", "ods"])
+PICTURE_EXTENSIONS = {
+    "jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "gif", "bmp", "dib", "tif", "tiff", "webp", "avif",
+    "heic", "heif", "hif", "jp2", "j2k", "jpx", "jxl", "pbm", "pgm", "ppm", "pnm", "pcx", "tga", "qoi", "psd",
+    "dcm", "dng", "cr2", "cr3", "nef", "arw", "orf", "raf", "rw2",
+}  # fmt: skip
+TABLE_EXTENSIONS = {"csv", "tsv", "xlsx", "xlsm", "xls", "ods"}
 # Known to be something else, so not worth opening: some sets have one such file beside each picture.
-_OTHER_EXTENSIONS = frozenset(
-    [
-        "txt",
-        "json",
-        "xml",
-        "xmp",
-        "aae",
-        "yaml",
-        "yml",
-        "md",
-        "html",
-        "py",
-        "ipynb",
-        "npy",
-        "mat",
-        "pdf",
-        "mov",
-        "mp4",
-        "zip",
-    ]
-)
+_OTHER_EXTENSIONS = {"txt", "json", "xml", "xmp", "aae", "yaml", "html", "npy", "mat", "pdf", "mov", "mp4"}
 _SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\0{4}|II[*+]\0|MM\0[*+]|RIFF.{4}WEBP|P[1-6]\s"
     rb"|.{4}ftyp(?:hei[cmsx]|hev[cx]|m[is]f1|avi[fs])|\0\0\0\x0c(?:jP  |JXL )|\xffO\xffQ|qoif|8BPS",
     re.DOTALL,
 )
 _LITTER_PREFIXES = (".", "~$", "@__thumb")
-_LITTER = frozenset(
-    [
-        "__macosx",
-        "__pycache__",
-        "thumbs.db",
-        "ehthumbs.db",
-        "desktop.ini",
-        "$recycle.bin",
-        "recycler",
-        "system volume information",
-        "lost+found",
-        "@eadir",
-        "#recycle",
-        "#snapshot",
-        "@recycle",
-        "@recently-snapshot",
-        "network trash folder",
-        "temporary items",
-        "icon\r",
-    ]
-)
+_LITTER = {
+    "__macosx", "icon\r", "network trash folder", "temporary items", "__pycache__", "lost+found",
+    "thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "recycler", "system volume information",
+    "@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -168,6 +95,6 @@ def scan(root: Path) -> Contents:
                         pictures.append(prefix + name)
         except OSError as error:
             raise EvenmixError(
-                f"Cannot read {error.filename or folder}: {error.strerror}. Fix its permissions or move it away."
+                f"Cannot read {error.filename or folder}: {error.strerror}. Fix its permissions."
             ) from error
     return Contents(sorted(pictures), sorted(tables))

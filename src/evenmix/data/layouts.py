@@ -9,16 +9,13 @@ from evenmix.data.listing import Draft, Entry
 from evenmix.data.naming import clean, extract, label_in_name, part_named
 from evenmix.errors import EvenmixError
 
-Tree = dict[Folder, list[tuple[str, str | None]]]  # folder: (name, part) of the pictures directly in it
+Picture = tuple[str, str | None]  # name and part
+Tree = dict[Folder, list[Picture]]  # the pictures directly in each folder
 
 _HOLDER = re.compile(r"(?:jpeg)?images?|imgs?|pictures|photos|data", re.IGNORECASE)
 _UNLABELLED = re.compile(
     r"unknown|unlabell?ed|unsorted|inference|(?:seg_|single_|to_)?pred(?:ict(?:ions?)?)?", re.IGNORECASE
 )
-
-
-class _NoLabelsError(EvenmixError):
-    """Neither folders nor file names give labels."""
 
 
 def label_pictures(root: Path, names: list[str], layout: str, pattern: str | None) -> Draft:
@@ -30,10 +27,12 @@ def label_pictures(root: Path, names: list[str], layout: str, pattern: str | Non
     for parent, pictures in by_parent.items():
         tree[tuple(clean(parent).split("/")) if parent else ()] += pictures
 
-    by_name = layout == "names" or pattern is not None
-    tree = _take_parts(tree, root, strict=layout == "auto" and not by_name)
+    by_name = layout == "names" or bool(pattern)
+    if (level := _level_of_parts(tree, root, strict=layout == "auto" and not by_name)) is not None:
+        tree = _take_parts(tree, level)
     if by_name:
-        _label_by_name(draft, tree, pattern)
+        everything = [picture for pictures in tree.values() for picture in pictures]
+        _take_names(draft, _by_pattern(everything, pattern) if pattern else _by_name(everything), everything)
     else:
         _label_by_arrangement(draft, tree, layout)
     labelled = {entry.name for entry in draft.entries}
@@ -53,29 +52,33 @@ def _wrapper(tree: Tree) -> Folder:
         wrapper = children.pop()
 
 
-def _take_parts(tree: Tree, root: Path, strict: bool) -> Tree:
-    """Move ready-made parts (`train/cat`, or `cat/train`) from the folders' paths to their pictures."""
+def _level_of_parts(tree: Tree, root: Path, strict: bool) -> int | None:
+    """The depth of the folders that name ready-made parts (`train/cat`, or `cat/train`), if any do."""
     depth = len(_wrapper(tree))
-    children = {folder[depth] for folder in tree if len(folder) > depth}
+    paths = [folder[depth:] for folder in tree if len(folder) > depth]
+    children = {path[0] for path in paths}
+    nested = {path[0] for path in paths if len(path) > 1}
     part_folders = {child for child in children if part_named(child)}
     others = {child for child in children - part_folders if not _UNLABELLED.fullmatch(child)}
-    nested = {folder[depth] for folder in tree if len(folder) > depth + 1}
-    inner_parts = {part_named(folder[depth + 1]) for folder in tree if len(folder) > depth + 1}
 
     # `train` is also a vehicle and `valid` a verdict, so one such name among others is a class.
     several = len({part_named(child) for child in part_folders}) > 1
     if (several and (not others or nested & part_folders)) or (nested & part_folders and not others):
-        level = depth
-    elif None not in inner_parts and len(inner_parts) > 1 and nested == children:
-        level = depth + 1
-    elif strict and nested and nested <= part_folders:
+        return depth
+    inner_parts = {part_named(path[1]) for path in paths if len(path) > 1}
+    if None not in inner_parts and len(inner_parts) > 1:
+        beside_strays = len(nested) == 1 and any(len(path) > 2 for path in paths)  # set/train/cat and docs
+        return depth + 1 if nested == children or beside_strays else None
+    if strict and nested and nested <= part_folders:
         raise EvenmixError(
-            f"In {root}, {min(nested)} may be a class beside {min(others)}, or a part with classes of its own. "
-            "Set data.root to that folder, or data.layout=top if it is a class."
+            f"In {root}, {min(nested)} may be a class beside {min(others)}, or a part with classes of its "
+            "own. Set data.root to that folder, or data.layout=top if it is a class."
         )
-    else:
-        return tree
+    return None
 
+
+def _take_parts(tree: Tree, level: int) -> Tree:
+    """Move the parts from the folders' paths to their pictures. Folders outside every part are dropped."""
     parted: Tree = defaultdict(list)
     for folder, pictures in tree.items():
         if len(folder) > level and (part := part_named(folder[level])):
@@ -101,26 +104,29 @@ def _match_to_training(tree: Tree) -> Tree:
 
 def _label_by_arrangement(draft: Draft, tree: Tree, layout: str) -> None:
     # An unlabelled test folder may be the largest, so it has no say in where the classes are.
-    known = {
-        folder: kept for folder, pictures in tree.items() if (kept := [p for p in pictures if p[1] != "test"])
-    }
+    known = {folder: [picture for picture in tree[folder] if picture[1] != "test"] for folder in tree}
     wrapper = _wrapper(known)
     branches = {folder[: len(wrapper) + 1] for folder in known if len(folder) > len(wrapper)}
-    loose = {wrapper: tree.get(wrapper, [])}
+    loose = tree.get(wrapper, [])
+    mostly_loose = 2 * len(known.get(wrapper, [])) > sum(map(len, known.values()))
+    by_name = _by_name(loose) if layout == "auto" and (mostly_loose or len(branches) < 2) else []
+    several_names = len({entry.label for entry in by_name}) > 1
+    if len(branches) > 1 and several_names:
+        raise EvenmixError(
+            f"{draft.root} has both class folders and pictures named by class, such as {by_name[0].name}. "
+            "Set data.layout=folders or data.layout=names."
+        )
     if len(branches) < 2 and layout == "auto":
-        try:
-            _label_by_name(draft, loose, None)
-        except _NoLabelsError:
-            if not wrapper and not branches:
-                raise
-            if any(part for _, part in loose[wrapper]) or (wrapper and _HOLDER.fullmatch(wrapper[-1])):
-                raise
-        if len({entry.label for entry in draft.entries}) > 1 or not (wrapper or branches):
+        may_be_class = wrapper and not _HOLDER.fullmatch(wrapper[-1]) and not any(part for _, part in loose)
+        if several_names or not may_be_class:
+            _take_names(draft, by_name, loose)
             return
-        draft.entries, draft.notes = [], []
     if not branches:  # the innermost folder is no wrapper, but the only class
         wrapper = wrapper[:-1]
+    _label_by_folder(draft, tree, wrapper, layout)
 
+
+def _label_by_folder(draft: Draft, tree: Tree, wrapper: Folder, layout: str) -> None:
     depth = len(wrapper)
     inside = {folder: _without_holder(folder[depth:]) for folder in tree if len(folder) > depth}
     inside = {folder: path for folder, path in inside.items() if folder[:depth] == wrapper}
@@ -128,7 +134,7 @@ def _label_by_arrangement(draft: Draft, tree: Tree, layout: str) -> None:
     for folder, path in inside.items():
         sizes[path] += len(tree[folder])
     if not sizes:
-        raise _NoLabelsError(
+        raise EvenmixError(
             f"{draft.root} has no class folders. Leave data.layout out, or make one folder a class."
         )
     classes = name_classes(sizes, layout, draft)
@@ -153,30 +159,30 @@ def _label_of(name: str) -> str | None:
     return label_in_name(name.rpartition("/")[2])
 
 
-def _label_by_name(draft: Draft, tree: Tree, pattern: str | None) -> None:
-    pictures = [picture for pictures in tree.values() for picture in pictures]
-    if pattern is None:
-        labels = [_label_of(name) for name, _ in pictures]
-    else:
-        labels = extract("data.pattern", pattern, [name.rpartition("/")[2] for name, _ in pictures])
-    entries = [
-        Entry(name, label, part) for (name, part), label in zip(pictures, labels, strict=True) if label
-    ]
-    if pattern is None:
-        learnt = [entry.label for entry in entries if entry.part != "test"]
-        classes = set(learnt)
-        mostly_unlabelled = 2 * len(learnt) <= sum(part != "test" for _, part in pictures)
-        mostly_unique = 2 * len(classes) > len(learnt) and (
-            len(classes) > 10 or re.search(r"\d", "".join(classes))
+def _by_pattern(pictures: list[Picture], pattern: str) -> list[Entry]:
+    labels = extract("data.pattern", pattern, [name.rpartition("/")[2] for name, _ in pictures])
+    return [Entry(name, label, part) for (name, part), label in zip(pictures, labels, strict=True) if label]
+
+
+def _by_name(pictures: list[Picture]) -> list[Entry]:
+    """The pictures whose names state a label, or none if the names are not of that kind."""
+    entries = [Entry(name, label, part) for name, part in pictures if (label := _label_of(name))]
+    untested = [entry for entry in entries if entry.part != "test"]
+    classes = {entry.label for entry in untested}
+    mostly_unlabelled = 2 * len(untested) <= sum(part != "test" for _, part in pictures)
+    mostly_unique = 2 * len(classes) > len(untested)
+    if mostly_unlabelled or (mostly_unique and (len(classes) > 10 or re.search(r"\d", "".join(classes)))):
+        return []
+    return entries if any(entry.label in classes for entry in entries if entry.part == "test") else untested
+
+
+def _take_names(draft: Draft, entries: list[Entry], pictures: list[Picture]) -> None:
+    if not entries:
+        example = f" such as {min(pictures)[0]}" if pictures else ""
+        raise EvenmixError(
+            f"{draft.root} has no class folders, and names{example} give no labels. Make a folder for each "
+            "class, set data.root to a table of file and label, or set data.pattern to a regular expression "
+            "whose first group is the label."
         )
-        if mostly_unlabelled or mostly_unique:
-            example = f" such as {min(pictures)[0]}" if pictures else ""
-            raise _NoLabelsError(
-                f"{draft.root} has no class folders, and names{example} give no labels. Make a folder for each "
-                "class, set data.root to a table of file and label, or set data.pattern to a regular "
-                "expression whose first group is the label."
-            )
-        if not any(entry.label in classes for entry in entries if entry.part == "test"):
-            entries = [entry for entry in entries if entry.part != "test"]
     draft.layout, draft.entries = "labelled by file name", entries
     draft.unify_spellings()

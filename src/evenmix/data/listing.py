@@ -45,7 +45,10 @@ class Draft:
             self.entries = [
                 entry._replace(label=usual.get(entry.label, entry.label)) for entry in self.entries
             ]
-            self.note("labels that differ only in case, joined", [f"{a} as {b}" for a, b in usual.items()])
+            self.note(
+                "labels that differ only in case or spacing, joined",
+                [f"{a} as {b}" for a, b in usual.items()],
+            )
 
     def finish(self) -> Listing:
         entries = sorted(self.entries)

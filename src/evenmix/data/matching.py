@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,6 +14,8 @@ from evenmix.data.naming import clean, part_named
 from evenmix.data.tables import Row
 from evenmix.errors import EvenmixError
 
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")  # a spreadsheet makes 7 or 7.0 of the id 007
+
 
 def _steps(name: str) -> list[str]:
     """A path as Windows, macOS and a spreadsheet would all agree on it."""
@@ -23,9 +26,8 @@ def _steps(name: str) -> list[str]:
 def _key(name: str) -> tuple[str, ...]:
     *folders, file_name = _steps(name)
     stem = picture_stem(file_name)
-    return *folders, stem.lstrip(
-        "0"
-    ) or "0" if stem.isdigit() else stem  # a spreadsheet makes 7 of the id 007
+    number = _WHOLE_NUMBER.fullmatch(stem)
+    return *folders, number[1] if number else stem
 
 
 class PictureFolder:
@@ -47,7 +49,7 @@ class PictureFolder:
 
     @cached_property
     def _by_ending(self) -> dict[tuple[str, ...], list[str]]:
-        """Each picture under its identifier with no, one, two, … folders, and under its whole path after ""."""
+        """Each picture under every ending of its key, and under its whole key after ""."""
         index = defaultdict(list)
         for name in self.pictures:
             key = _key(name)
@@ -115,14 +117,15 @@ def match_rows(tables: dict[Path, list[Row]], folders: Sequence[PictureFolder]) 
             elif (first := found.setdefault(path, row)) is not row:
                 if (first.label, first.part) != (row.label, row.part):
                     raise EvenmixError(
-                        f"Rows {first.line} and {row.line} of {table} give {row.name} two labels or parts. Keep one."
+                        f"Rows {first.line} and {row.line} of {table} give {row.name} "
+                        "two labels or parts. Keep one of the rows."
                     )
                 repeated.append(row.name)
     table_names = " and ".join(map(str, tables))
     if len(missing) > len(found):
         raise EvenmixError(
-            f"{len(missing):,} of the {len(missing) + len(found):,} pictures in {table_names} are not in {draft.root}, "
-            f"such as {missing[0]}. Set data.pictures to their folder."
+            f"{len(missing):,} of the {len(missing) + len(found):,} pictures in {table_names} are not "
+            f"in {draft.root}, such as {missing[0]}. Set data.pictures to their folder."
         )
     if not found:
         raise EvenmixError(f"No row of {table_names} has both a file and a label. Fill them in.")

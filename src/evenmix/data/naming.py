@@ -31,9 +31,13 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", text).encode(errors="backslashreplace").decode()
 
 
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
 def part_named(name: str) -> str | None:
     """`train`, `val` or `test` for names such as `Training`, `valid` and `test_images`."""
-    match = _PART.fullmatch(name)
+    match = _PART.fullmatch(_folded(name).rstrip("."))
     return match.lastgroup if match else None
 
 
@@ -46,6 +50,12 @@ def label_in_name(file_name: str) -> str | None:
     return None if _NO_LABEL.fullmatch(label) or part_named(label) in ("val", "test") else label
 
 
+def merely_numbered(names: Iterable[str]) -> bool:
+    """Whether several names differ in their digits alone, as `batch1` and `batch2` do."""
+    distinct = set(names)
+    return len({re.sub(r"\d+", "0", name) for name in distinct}) == 1 < len(distinct)
+
+
 def extract(key: str, expression: str, texts: list[str]) -> list[str | None]:
     """The first group of the user's expression in each text, or its whole match if it has no group."""
     try:
@@ -54,21 +64,20 @@ def extract(key: str, expression: str, texts: list[str]) -> list[str | None]:
         raise EvenmixError(f"{key}={expression} is not a regular expression: {error}.") from error
     group = min(pattern.groups, 1)
     found = [(match[group] or None) if (match := pattern.search(clean(text))) else None for text in texts]
-    if not any(found):
+    if not set(found) - {None, expression}:  # a plain word, such as a mistyped heading, tells none apart
         raise EvenmixError(
-            f"{key}={expression} matches no picture. Write it to fit names such as {texts[0]}."
+            f"{key}={expression} picks nothing out. "
+            f"Write a regular expression for names like {min(texts, default='cat_1.jpg')}."
         )
     return found
 
 
 def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
-    """Map `Cat` to a more common `cat`. In labels as short as `A` or `Aa`, the case is the meaning."""
+    """Map `Red  Fox` to a more common `red fox`. In labels as short as `Aa`, the case is the meaning."""
     usual: dict[str, str] = {}
     counts = Counter(labels)
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        usual.setdefault(label.casefold(), label)
+        usual.setdefault(_folded(label), label)
     return {
-        label: usual[label.casefold()]
-        for label in counts
-        if len(label) > 2 and usual[label.casefold()] != label
+        label: usual[_folded(label)] for label in counts if len(label) > 2 and usual[_folded(label)] != label
     }

@@ -33,10 +33,7 @@ def find_pictures(source: str | Path, options: DataOptions) -> Listing:
     else:
         draft = _from_folder(_folder(path), options)
     if options.group and not any(entry.group for entry in draft.entries):
-        groups = extract("data.group", options.group, [entry.name for entry in draft.entries])
-        draft.entries = [
-            entry._replace(group=group) for entry, group in zip(draft.entries, groups, strict=True)
-        ]
+        _group_by_path(draft, options.group, required=str(source) != options.test)
     if group_names := {entry.group for entry in draft.entries} - {None}:
         draft.layout += f", in {len(group_names):,} groups"
         draft.note("pictures in no group", [entry.name for entry in draft.entries if entry.group is None])
@@ -55,6 +52,19 @@ def list_pictures(source: str | Path) -> Iterator[tuple[str, Path]]:
         raise _no_pictures(shown)
     prefix = "" if shown == "." else shown.rstrip("/") + "/"
     return ((prefix + name, folder / name) for name in names)
+
+
+def _group_by_path(draft: Draft, expression: str, required: bool) -> None:
+    try:
+        groups = extract("data.group", expression, [entry.name for entry in draft.entries])
+    except EvenmixError:
+        if required:
+            raise
+        draft.notes.append("no groups")  # a separate test set need not have the column or the naming
+    else:
+        draft.entries = [
+            entry._replace(group=group) for entry, group in zip(draft.entries, groups, strict=True)
+        ]
 
 
 def _local(source: str | Path) -> Path:
@@ -91,7 +101,10 @@ def _from_folder(root: Path, options: DataOptions) -> Draft:
     if not contents.pictures:
         raise _no_pictures(root)
     may_use_table = options.layout in ("auto", "table") and options.pattern is None
-    by_table = from_tables_among(root, contents, options) if may_use_table else None
+    try:
+        by_table = from_tables_among(root, contents, options) if may_use_table else None
+    except EvenmixError as error:
+        raise EvenmixError(f"{error} To ignore tables, set data.layout=folders or names.") from error
     if by_table is None and options.layout == "table":
         raise EvenmixError(
             f"No table in {root} gives a file and a label for its pictures. Set data.root to the table."

@@ -9,7 +9,7 @@ from evenmix.data.cells import NotLabelsError
 from evenmix.data.files import Contents
 from evenmix.data.listing import Draft
 from evenmix.data.matching import PictureFolder, match_rows
-from evenmix.data.naming import part_named
+from evenmix.data.naming import merely_numbered, part_named
 from evenmix.data.options import DataOptions
 from evenmix.data.tables import Row, read_label_table
 from evenmix.errors import EvenmixError
@@ -90,20 +90,21 @@ def from_tables_among(root: Path, contents: Contents, options: DataOptions) -> D
 def prefers_table(by_table: Draft, by_layout: Draft) -> bool:
     """Choose between the labels of a table and those of the folders or file names beside it."""
     layout_labels = {entry.name: entry.label for entry in by_layout.entries}
-    pairs = {
-        (entry.label, layout_labels[entry.name]) for entry in by_table.entries if entry.name in layout_labels
-    }
+    shared = [entry for entry in by_table.entries if entry.name in layout_labels]
+    pairs = {(entry.label, layout_labels[entry.name]) for entry in shared}
     ours, theirs = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
     if len(set(layout_labels.values())) < 2 or not pairs:
         return True
     if len(pairs) == len(ours) == len(theirs):  # they agree, so take the one that says more
         more = len(by_table.entries) - len(by_layout.entries)
         return more > 0 or (more == 0 and any(entry.part or entry.group for entry in by_table.entries))
-    if {label.casefold() for label in ours}.isdisjoint(label.casefold() for label in theirs):
-        return True  # folders such as images_1 and images_2
+    if len(ours) > max(len(theirs), 0.8 * len(shared)):  # captions or measurements
+        return False
+    if (len(theirs) == 1 or merely_numbered(theirs)) and ours.isdisjoint(theirs):  # images_1, images_2
+        return True
     raise EvenmixError(
-        f"The pictures in {by_table.root} are {by_layout.layout} and also {by_table.layout}, and the two disagree. "
-        "Set data.layout=table, data.layout=folders or data.layout=names."
+        f"The pictures in {by_table.root} are {by_layout.layout} and also {by_table.layout}, and the two "
+        "disagree. Set data.layout=table, data.layout=folders or data.layout=names."
     )
 
 

@@ -13,8 +13,8 @@ from evenmix.errors import EvenmixError
 _PICTURE = "(?:image|img|picture|photo)"
 # For each role, the headings that state it, best first, without case, spaces or punctuation.
 _HEADINGS = {
-    "file": [f"{_PICTURE}?(?:file|rel|relative)?paths?", f"{_PICTURE}?file(?:name)?s?|fname", f"{_PICTURE}(?:name)?s?",
-             f"(?:{_PICTURE}|file)id|idcode", "id", "name"],
+    "file": [f"{_PICTURE}?(?:file|rel|relative)?paths?", f"{_PICTURE}?file(?:name)?s?|fname",
+             f"{_PICTURE}(?:name)?s?", f"(?:{_PICTURE}|file)id|idcode", "id", "name"],
     "label": ["labels?", "(?:class|label|category)names?", "class(?:es)?|classlabel|category",
               "target|species|breed|diagnosis|dx|tags?", "(?:class|label|category)(?:id|index|idx)"],
     "part": ["part|split|partition", "subset|set|dataset|usage|phase", "isvalid"],
@@ -44,23 +44,40 @@ def read_label_table(
     columns = dict(columns or {})
     if unknown := columns.keys() - {"file", "label", "part"}:
         raise EvenmixError(f"data.columns takes file, label and part, not {min(unknown)}.")
-    sheets = [lines for lines in read_sheets(path) if lines]
-    for by_content in (False, True):
+    sheets = [_from_one_hot(path, lines) for lines in read_sheets(path) if lines]
+    for find_columns in (_columns_by_heading, _columns_by_content):
         for lines in sheets:
-            found = _columns_by_content(lines, columns) if by_content else _columns_by_heading(lines, columns)
-            if found:
+            if found := find_columns(lines, columns):
                 start, places = found
                 header = lines[start - 1][1] if start else []
-                if group:
+                if group:  # a regular expression, unless it is a heading
                     places.pop("group", None)
-                    places |= {"group": n for n, cell in enumerate(header) if _plain(cell) == _plain(group) != ""
-                               and not re.search(r"[\\^$*+?]|^\(", group)}  # fmt: skip
+                    if (heading := clean(group).casefold()) in (
+                        headings := [clean(h).casefold() for h in header]
+                    ):
+                        places["group"] = headings.index(heading)
                 return _rows(path, header, lines[start:], places, "part" in columns)
     seen = ", ".join(max((row for _, row in sheets[0][:5]), key=len)[:12]) if sheets else "nothing"
     raise NotLabelsError(
         f"Cannot tell which columns of {path} hold the file and the label; it starts with: {seen[:200]}. "
         "Head them path and label, or set data.columns='{file:HEADING,label:HEADING}'."
     )
+
+
+def _from_one_hot(path: Path, lines: list[Line]) -> list[Line]:
+    """Turn a file column, followed by a column of 0 and 1 for each class, into file and label."""
+    (first, (file, *classes)), *data = lines
+    flags = {"0", "0.0", "1", "1.0"}
+    is_one_hot = all(len(row) == len(classes) + 1 and flags.issuperset(row[1:]) for _, row in data)
+    if not is_one_hot or len(classes) < 2 or _roles([file, *classes], {}).keys() != {"file"}:
+        return lines
+    labelled = [(first, [file, "label"])]
+    for number, (name, *marks) in data:
+        labels = [label for label, mark in zip(classes, marks, strict=True) if float(mark)]
+        if len(labels) > 1:
+            raise EvenmixError(f"Row {number} of {path} marks several classes. Give each picture one.")
+        labelled.append((number, [name, *labels]))
+    return labelled
 
 
 def _plain(heading: str) -> str:
