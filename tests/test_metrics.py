@@ -117,6 +117,7 @@ def test_of_many_classes_the_troubled_ones_are_shown_and_no_picture_is_lost():
     chart = confusion(labels, probabilities)
     assert chart.counts.shape == (80, 81)
     assert {150, 198, 199} < set(chart.classes)
+    assert [[chart.classes[i] for i in cell] for cell in chart.mix_ups()] == [[150, 199], [199, 198]]
     assert (chart.counts.sum(axis=1) == 2).all()
     per_class = score(labels, probabilities, [str(label) for label in range(200)])["per_class"]
     assert {"150", "199"} < set(weakest_classes(per_class))

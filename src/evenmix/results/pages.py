@@ -3,7 +3,7 @@
 import base64
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,9 +12,6 @@ from rich.cells import cell_len
 
 from evenmix.results.wording import counted, percent, percent_range, shortened
 from evenmix.storage import write_bytes
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 THUMBNAIL_SIDE = 160  # pixels
 
@@ -37,13 +34,6 @@ def render_page(template_name: str, path: Path, **values: Any) -> None:
     )
     page = environment.get_template(template_name).render(values)
     write_bytes(path, page.encode(errors="backslashreplace"))  # a file name need not be valid Unicode
-
-
-def embed_figure(figure: "Figure") -> str:
-    """The figure as a `data:` address, for an `img` element."""
-    from evenmix.results.drawing import png_bytes
-
-    return data_address(png_bytes(figure), "png")
 
 
 def embed_picture(pixels: np.ndarray) -> str:

@@ -26,6 +26,10 @@ class Confusion:
         cells = np.argwhere(self.counts)
         return cells[np.argsort(-self.counts[self.counts > 0], kind="stable")].tolist()
 
+    def mix_ups(self) -> list[list[int]]:
+        """The filled cells that are mistakes between two of the classes shown."""
+        return [[row, column] for row, column in self.filled_cells() if row != column < len(self.classes)]
+
 
 def _lowest(values: np.ndarray | list[float]) -> list[int]:
     """The positions of the lowest values, as many as are shown, ascending by position."""

@@ -32,10 +32,7 @@ def score_notes(scores: Mapping[str, Any]) -> list[str]:
 
 def audit_notes(audit: "Audit") -> list[str]:
     counts = audit.class_counts
-    notes = [
-        f"{counted(len(audit.names), 'picture')} in {counted(len(counts), 'class', 'classes')}; "
-        f"the largest class is {audit.imbalance:,.1f} times the size of the smallest."
-    ]
+    notes = [f"The largest class is {audit.imbalance:,.1f} times the size of the smallest."]
     troubles = [
         counted(len(found), singular, plural)
         for found, singular, plural in (
