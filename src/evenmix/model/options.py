@@ -1,0 +1,63 @@
+"""The `model.*` and `optim.*` settings, and the learning rate that they give."""
+
+import math
+from dataclasses import dataclass, field
+
+from evenmix.methods import require
+
+
+@dataclass
+class ModelOptions:
+    backbones: list[str] = field(default_factory=lambda: ["resnet18.tv_in1k"])  # timm's names
+    weights: list[str] = field(default_factory=list)  # a file per backbone, instead of timm's download
+    pretrained: bool = True
+    head: str = "fitted"  # fitted: on features of several depths; random: on the last layer's mean
+    train_stages: int | None = None  # how many of a backbone's last stages are trained; null is all
+    freeze_norm: bool = False  # batch norm keeps its pretrained statistics
+
+    def __post_init__(self) -> None:
+        require(len(self.backbones) > 0, "model.backbones", self.backbones, "one or more of timm's names")
+        require(
+            len(self.weights) in (0, len(self.backbones) * self.pretrained),
+            "model.weights",
+            self.weights,
+            "one file for each of model.backbones, with model.pretrained=true",
+        )
+        require(self.head in ("fitted", "random"), "model.head", self.head, "fitted or random")
+        require((self.train_stages or 0) >= 0, "model.train_stages", self.train_stages, "0 or more, or null")
+
+
+@dataclass
+class OptimOptions:
+    name: str = "adamw"
+    batch_size: int = 32  # samples per step, over all devices
+    lr: float = 1e-4
+    head_lr_factor: float = 1.0
+    momentum: float = 0.9  # for AdamW, its first beta
+    weight_decay: float = 0.0  # on all but the convolution and linear biases
+    schedule: str = "constant"
+    time_decay: float = 0.0  # the rate at step t, from 1, is divided by 1 + time_decay * t
+    warmup: float = 0.0  # share of the steps over which the rate rises
+    keep_best: bool = False  # end on the weights that validation prefers, the starting ones included
+    patience: int | None = None  # stop after this many validations without a better loss
+
+    def __post_init__(self) -> None:
+        require(self.name in ("sgd", "adamw"), "optim.name", self.name, "sgd or adamw")
+        require(self.schedule in ("constant", "cosine"), "optim.schedule", self.schedule, "constant or cosine")
+        require(self.batch_size >= 2, "optim.batch_size", self.batch_size, "2 or more")
+        require(self.patience is None or self.patience > 0, "optim.patience", self.patience, "1 or more, or null")
+        for key in ("lr", "head_lr_factor", "weight_decay", "time_decay"):
+            require(getattr(self, key) >= 0, f"optim.{key}", getattr(self, key), "0 or more")
+        for key in ("momentum", "warmup"):
+            require(0 <= getattr(self, key) < 1, f"optim.{key}", getattr(self, key), "from 0 to under 1")
+
+    def rate_factor(self, steps_done: int, steps: float) -> float:
+        """The multiple of `lr` for the next step."""
+        rising = self.warmup * steps if self.warmup else 0
+        if steps_done < rising:
+            shape = min(1, (steps_done + 1) / rising)
+        elif self.schedule == "cosine":
+            shape = (1 + math.cos(math.pi * (steps_done - rising) / (steps - rising))) / 2
+        else:
+            shape = 1
+        return shape / (1 + self.time_decay * (steps_done + 1))
