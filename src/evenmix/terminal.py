@@ -1,7 +1,11 @@
 """What the user sees while a command runs."""
 
+import logging
+
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from evenmix.results.wording import printable
 
 # Markup is off because file and class names may hold brackets.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -19,3 +23,19 @@ def progress_bar() -> Progress:
         refresh_per_second=2,
         redirect_stdout=False,
     )
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        lines = map(printable, record.getMessage().split("\n"))
+        error_console.print("\n".join(lines), style="yellow" if record.levelno > logging.INFO else None)
+
+
+_PRINTER = _Printer(logging.INFO)
+
+
+def show_log() -> None:
+    """Print what evenmix logs on standard error, above any progress bar. A second call changes nothing."""
+    logger = logging.getLogger("evenmix")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(_PRINTER)

@@ -1,0 +1,208 @@
+"""The `evenmix` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import argparse
+import atexit
+import gc
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import evenmix
+from evenmix.data.options import DataOptions
+from evenmix.errors import EvenmixError
+
+NEXT_STEPS = """\
+to begin:
+  evenmix train experiment=demo      try it on a built-in sample
+  evenmix train data.root=photos/    train on your pictures, a folder per class
+  evenmix predict RUN new_photos/    use the run folder that training names
+
+`evenmix COMMAND --help` explains each command."""
+DATA_HELP = "labelled pictures: a folder, a label table, an archive or its URL"
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    _prepare_process()
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if arguments[:1] == ["train"]:  # Hydra's grammar is not argparse's
+            _train(arguments[1:])
+        else:
+            options = _parser().parse_args(arguments or ["--help"])
+            _show_log()
+            options.command(options)
+        sys.stdout.flush()
+    except EvenmixError as error:
+        print(error, file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt as interrupt:
+        print(*interrupt.args or ["Stopped."], file=sys.stderr)
+        sys.exit(130)
+    except BrokenPipeError:  # as after `| head`; Python flushes once more on its way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)
+
+
+def _prepare_process() -> None:
+    # Importing torch makes a million lasting objects. By default the collector walks them again and again,
+    # and once more at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows a pipe is not UTF-8 by default
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="evenmix",
+        description="Train an image classifier from a small, imbalanced set of photos.",
+        epilog=NEXT_STEPS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"evenmix {evenmix.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands.add_parser("train", help="train a classifier, or a sweep of them")
+
+    def command(name: str, run: Callable[[argparse.Namespace], None], text: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+        added.set_defaults(command=run)
+        if run in (_predict, _evaluate, _export):
+            added.add_argument("run", type=_path, metavar="RUN", help="a run folder, or its model folder")
+        return added
+
+    audit = command("audit", _audit, "find duplicates, unreadable files and small classes")
+    audit.add_argument("data", metavar="DATA", help=DATA_HELP)
+    audit.add_argument(
+        "--output",
+        type=_path,
+        metavar="FILE.json",
+        help="write the findings, and FILE.html with the pictures",
+    )
+
+    predict = command("predict", _predict, "label new pictures")
+    predict.add_argument("pictures", nargs="+", metavar="PICTURES", help="files, folders, archives or URLs")
+    predict.add_argument("--output", type=_path, metavar="FILE.csv", help="default: the terminal, or a pipe")
+    predict.add_argument("--top-k", type=int, metavar="K", help="give the K likeliest classes, in order")
+    predict.add_argument(
+        "--threshold", type=float, default=0.0, metavar="P", help='say "unsure" below this confidence, 0 to 1'
+    )
+    predict.add_argument(
+        "--copy-to", type=_path, metavar="DIR", help="copy the pictures to a folder per class"
+    )
+
+    evaluate = command("evaluate", _evaluate, "score a model on new labelled pictures, with a report")
+    evaluate.add_argument("data", metavar="DATA", help=DATA_HELP)
+    evaluate.add_argument("--output", type=_path, metavar="DIR", help="default: a new folder under outputs/")
+    evaluate.add_argument(
+        "--part",
+        choices=("train", "val", "test", "all"),
+        help="default: the test part if DATA has one, else all",
+    )
+
+    for reader in (audit, evaluate):
+        data = reader.add_argument_group("reading DATA (as the data.* settings of training)")
+        data.add_argument("--layout", default="auto", help="auto, folders, top, leaf, names or table")
+        data.add_argument("--pattern", metavar="REGEX", help="its first group is the label in a file name")
+        data.add_argument(
+            "--group", metavar="REGEX", help="on the path, or a table's column: related pictures"
+        )
+        data.add_argument("--pictures", metavar="DIR", help="a table's pictures, if they are not beside it")
+        data.add_argument(
+            "--column",
+            action="append",
+            default=[],
+            type=_pair,
+            metavar="ROLE=HEADING",
+            help="as label=species",
+        )
+        data.add_argument(
+            "--exclude", action="extend", nargs="+", default=[], metavar="CLASS", help="classes to leave out"
+        )
+    for runner in (predict, evaluate):
+        runner.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or mps")
+        runner.add_argument(
+            "--precision", default="32", help="32 (the default), bf16, 16, or auto for the fastest one here"
+        )
+
+    compare = command("compare", _compare, "tell whether the settings of several runs really differ")
+    compare.add_argument("runs", nargs="+", type=_path, metavar="RUN_OR_SWEEP")
+    compare.add_argument("--output", type=_path, metavar="DIR", help="default: the sweep, or under outputs/")
+    compare.add_argument("--baseline", metavar="KEY=VALUE", help="default: the first setting")
+    compare.add_argument("--part", choices=("test", "val"), default="test", help="default: test")
+
+    export = command("export", _export, "write a model as one ONNX file")
+    export.add_argument("--output", type=_path, metavar="FILE.onnx", help="default: model.onnx in RUN")
+
+    cache = command("cache", _cache, "show where the cache is and how large")
+    cache.add_argument("--clear", action="store_true", help="delete all that no running command uses")
+    return parser
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's raises on a name such as ~photos
+
+
+def _pair(text: str) -> tuple[str, str]:
+    role, _, heading = text.partition("=")
+    return role, heading
+
+
+def _data_options(options: argparse.Namespace) -> DataOptions:
+    shared = {key: getattr(options, key) for key in ("layout", "pattern", "group", "pictures", "exclude")}
+    return DataOptions(root=options.data, columns=dict(options.column), **shared)
+
+
+def _show_log() -> None:
+    from evenmix.terminal import show_log
+
+    show_log()
+
+
+def _train(arguments: list[str]) -> None:
+    from evenmix.training.launch import train_command
+
+    _show_log()
+    train_command(arguments)
+
+
+def _audit(options: argparse.Namespace) -> None:
+    from evenmix.results.audit_command import audit_command
+
+    audit_command(_data_options(options), options.output)
+
+
+def _predict(options: argparse.Namespace) -> None:
+    from evenmix.inference.predict import predict_command
+
+    wishes = {key: getattr(options, key) for key in ("output", "top_k", "threshold", "copy_to")}
+    predict_command(options.run, options.pictures, options.device, options.precision, **wishes)
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    run = evenmix.load(options.run, options.device, options.precision)
+    run.evaluate(_data_options(options), options.output, options.part)
+
+
+def _compare(options: argparse.Namespace) -> None:
+    from evenmix.results.compare import compare_runs
+
+    compare_runs(options.runs, options.output, options.baseline, options.part)
+
+
+def _export(options: argparse.Namespace) -> None:
+    evenmix.load(options.run, "cpu").export(options.output)
+
+
+def _cache(options: argparse.Namespace) -> None:
+    from evenmix.data import cache
+    from evenmix.storage import cache_folder
+
+    if options.clear:
+        cache.clear()
+    print(f"{cache_folder()} holds {cache.size() / 1e6:,.0f} MB. Set EVENMIX_CACHE to use another folder.")
