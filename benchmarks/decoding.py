@@ -74,7 +74,7 @@ def compare_on_photos(data: Path, count: int, size: int) -> None:
                     rates.append(count / timer(Path(scratch), size))
             rate = statistics.median(rates)
             print(
-                f"{name}: {rate:.1f} a second ({min(rates):.1f} to {max(rates):.1f}), {1e4 / rate:.0f} s for 10,000"
+                f"{name}: {rate:.1f}/s ({min(rates):.1f} to {max(rates):.1f}), {1e4 / rate:.0f} s for 10,000"
             )
 
 

@@ -173,7 +173,7 @@ def test_split_from_follows_moved_and_edited_pictures(tmp_path):
     after = made_up([20, 23, 10])  # three more of a known class, and a new class
     after.labels[test[0]], after.names[test[0]] = 1, "class1/relabelled.jpg"
     after.digests[test[1]] = "retouched"
-    after.groups[42] = after.groups[test[-1]]
+    after.groups[42], after.digests[42] = after.groups[test[-1]], after.digests[test[-1]]
     parts = split(after, seed=5, split_from=str(tmp_path))
     assert [[i for i in part if i < 43] for part in parts] == [[*train, 40, 41], val, test]
     assert sizes([[i for i in part if i >= 43] for part in parts]) == [7, 1, 2]

@@ -3,8 +3,10 @@
 import json
 import logging
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +92,7 @@ def write_split(path: Path, pictures: PictureSet, split: Split) -> None:
     rows = sorted((i, part) for part in PARTS for i in getattr(split, part).tolist())
     labels = [pictures.classes[label] for label in pictures.labels]
     write_csv(path, ["path", "label", "part"], [(pictures.names[i], labels[i], part) for i, part in rows])
-    entries = {pictures.digests[i]: [part, pictures.names[i]] for i, part in rows}
+    entries = [(pictures.digests[i], pictures.names[i], part) for i, part in rows]
     write_bytes(path.with_suffix(".json"), json.dumps({"format": 1, "pictures": entries}).encode())
 
 
@@ -122,26 +124,31 @@ def _fractions(split: list[float], given: list[int], has_test: bool) -> list[Fra
     return [1 - val - test, val, test]
 
 
-def _earlier_parts(pictures: PictureSet, given: np.ndarray, run: Path) -> np.ndarray:
-    """Match by content, else by name. New pictures train, to keep the test set; only a new class is split."""
+def _recorded_parts(pictures: PictureSet, run: Path) -> np.ndarray:
+    """Give each picture of `run` to one of these: the same file, else a moved one, else an edited one."""
     record = (run.parent if run.is_file() else run) / "split.json"
     if not record.is_file():
-        raise EvenmixError(
-            f"data.split_from={run} has no {record.name}. Set it to the folder of an earlier run."
-        )
+        raise EvenmixError(f"data.split_from={run} has no {record.name}. Set it to an earlier run's folder.")
     try:
         entries = read_versioned_json(record, newest_format=1)["pictures"]
-        by_digest = {digest: PARTS.index(part) for digest, (part, _) in entries.items()}
-        present = set(pictures.digests)
-        by_name = {name: by_digest[digest] for digest, (_, name) in entries.items() if digest not in present}
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        unmatched = [(str(digest), str(name), PARTS.index(part)) for digest, name, part in entries]
+    except (KeyError, TypeError, ValueError) as error:
         raise EvenmixError(f"{record} is damaged. Restore it from a copy.") from error
-    parts = np.array(
-        [
-            by_digest.get(digest, by_name.get(name, OPEN))
-            for digest, name in zip(pictures.digests, pictures.names, strict=True)
-        ]
-    )
+    parts = np.full(len(pictures), OPEN)
+    for key in (itemgetter(0, 1), itemgetter(0), itemgetter(1)):
+        waiting = defaultdict(list)
+        for entry in unmatched:
+            waiting[key(entry)].append(entry)
+        for i in np.flatnonzero(parts == OPEN)[::-1]:  # data.test comes last, and has first claim
+            if matches := waiting.get(key((pictures.digests[i], pictures.names[i]))):
+                parts[i] = matches.pop()[2]
+        unmatched = [entry for matches in waiting.values() for entry in matches]
+    return parts
+
+
+def _earlier_parts(pictures: PictureSet, given: np.ndarray, run: Path) -> np.ndarray:
+    """New pictures train, which keeps the test set as it was. Only a new class is left OPEN."""
+    parts = _recorded_parts(pictures, run)
     is_new = parts == OPEN
     if is_new.all():
         raise EvenmixError(
