@@ -8,11 +8,11 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import evenmix
 from evenmix.data.options import DataOptions
 from evenmix.errors import EvenmixError
+from evenmix.places import user_path
 
 NEXT_STEPS = """\
 to begin:
@@ -73,32 +73,36 @@ def _parser() -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
         added.set_defaults(command=run)
         if run in (_predict, _evaluate, _export):
-            added.add_argument("run", type=_path, metavar="RUN", help="a run folder, or its model folder")
+            added.add_argument("run", type=user_path, metavar="RUN", help="a run folder, or its model folder")
         return added
 
     audit = command("audit", _audit, "find duplicates, unreadable files and small classes")
     audit.add_argument("data", metavar="DATA", help=DATA_HELP)
     audit.add_argument(
         "--output",
-        type=_path,
+        type=user_path,
         metavar="FILE.json",
-        help="write the findings, and FILE.html with the pictures",
+        help="and FILE.html; default: under outputs/",
     )
 
     predict = command("predict", _predict, "label new pictures")
     predict.add_argument("pictures", nargs="+", metavar="PICTURES", help="files, folders, archives or URLs")
-    predict.add_argument("--output", type=_path, metavar="FILE.csv", help="default: the terminal, or a pipe")
+    predict.add_argument(
+        "--output", type=user_path, metavar="FILE.csv", help="default: the terminal, or a pipe"
+    )
     predict.add_argument("--top-k", type=int, metavar="K", help="give the K likeliest classes, in order")
     predict.add_argument(
         "--threshold", type=float, default=0.0, metavar="P", help='say "unsure" below this confidence, 0 to 1'
     )
     predict.add_argument(
-        "--copy-to", type=_path, metavar="DIR", help="copy the pictures to a folder per class"
+        "--copy-to", type=user_path, metavar="DIR", help="copy the pictures to a folder per class"
     )
 
     evaluate = command("evaluate", _evaluate, "score a model on new labelled pictures, with a report")
     evaluate.add_argument("data", metavar="DATA", help=DATA_HELP)
-    evaluate.add_argument("--output", type=_path, metavar="DIR", help="default: a new folder under outputs/")
+    evaluate.add_argument(
+        "--output", type=user_path, metavar="DIR", help="default: a new folder under outputs/"
+    )
     evaluate.add_argument(
         "--part",
         choices=("train", "val", "test", "all"),
@@ -131,21 +135,19 @@ def _parser() -> argparse.ArgumentParser:
         )
 
     compare = command("compare", _compare, "tell whether the settings of several runs really differ")
-    compare.add_argument("runs", nargs="+", type=_path, metavar="RUN_OR_SWEEP")
-    compare.add_argument("--output", type=_path, metavar="DIR", help="default: the sweep, or under outputs/")
+    compare.add_argument("runs", nargs="+", type=user_path, metavar="RUN_OR_SWEEP")
+    compare.add_argument(
+        "--output", type=user_path, metavar="DIR", help="default: the sweep, or under outputs/"
+    )
     compare.add_argument("--baseline", metavar="KEY=VALUE", help="default: the first setting")
     compare.add_argument("--part", choices=("test", "val"), default="test", help="default: test")
 
     export = command("export", _export, "write a model as one ONNX file")
-    export.add_argument("--output", type=_path, metavar="FILE.onnx", help="default: model.onnx in RUN")
+    export.add_argument("--output", type=user_path, metavar="FILE.onnx", help="default: model.onnx in RUN")
 
     cache = command("cache", _cache, "show where the cache is and how large")
     cache.add_argument("--clear", action="store_true", help="delete all that no running command uses")
     return parser
-
-
-def _path(text: str) -> Path:
-    return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's raises on a name such as ~photos
 
 
 def _pair(text: str) -> tuple[str, str]:

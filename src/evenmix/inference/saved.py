@@ -1,10 +1,15 @@
 """The `model/` folder: weights as safetensors and a description as JSON. Loading runs no stored code."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from safetensors import SafetensorError
+from torch.overrides import TorchFunctionMode
+from xxhash import xxh3_128_hexdigest
 
+from evenmix.data.pictures import MAX_SIZE
 from evenmix.errors import EvenmixError
 from evenmix.model.network import Blueprint, Network
 from evenmix.storage import read_versioned_json, write_bytes, write_json
@@ -15,7 +20,8 @@ DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
 def save_model(network: Network, folder: Path) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-    write_bytes(folder / WEIGHTS, safetensors.torch.save(tensors))
+    weights = safetensors.torch.save(tensors)
+    write_bytes(folder / WEIGHTS, weights)
     blueprint = network.blueprint
     description = {
         "format": FORMAT,
@@ -23,7 +29,12 @@ def save_model(network: Network, folder: Path) -> None:
         "prior": blueprint.prior,
         "backbones": blueprint.backbones,
         "deep": blueprint.deep,
-        "preprocessing": {"size": blueprint.size, "resize": "squash, antialiased bilinear", "input": "RGB, 0 to 255"},
+        "preprocessing": {
+            "size": blueprint.size,
+            "resize": "squash, antialiased bilinear",
+            "input": "RGB, 0 to 255",
+        },
+        "weights_xxh3_128": xxh3_128_hexdigest(weights),
     }
     write_json(folder / DESCRIPTION, description)
 
@@ -32,10 +43,46 @@ def load_model(folder: Path) -> Network:
     """On the CPU, in evaluation mode."""
     stored = read_versioned_json(folder / DESCRIPTION, FORMAT)
     try:
-        size = stored["preprocessing"]["size"]
-        network = Network(Blueprint(stored["backbones"], stored["deep"], size, stored["classes"], stored["prior"]))
-        network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+        weights = (folder / WEIGHTS).read_bytes()
+        if xxh3_128_hexdigest(weights) != stored["weights_xxh3_128"]:
+            raise ValueError(f"{WEIGHTS} is not the file that was saved with {DESCRIPTION}")
+        with _ZerosForRandom():
+            network = Network(_blueprint(stored))
+        network.load_state_dict(safetensors.torch.load(weights))
+    except EvenmixError as error:
+        raise EvenmixError(f"The model in {folder} is damaged, or needs a newer timm: {error}") from error
     except (OSError, SafetensorError, RuntimeError, KeyError, TypeError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0]
+        reason = f"{DESCRIPTION} lacks {error}" if isinstance(error, KeyError) else str(error).strip()
+        reason = reason.partition("\n")[0]
         raise EvenmixError(f"The model in {folder} is damaged ({reason}). Restore it from a copy.") from error
     return network.eval()
+
+
+def _blueprint(stored: dict[str, Any]) -> Blueprint:
+    def is_list(key: str, *kinds: type) -> bool:
+        return isinstance(stored[key], list) and stored[key] and all(type(x) in kinds for x in stored[key])
+
+    classes, size = stored["classes"], stored["preprocessing"]["size"]
+    for key, is_valid in {
+        "classes": is_list("classes", str) and len(set(classes)) == len(classes),
+        "prior": is_list("prior", float, int) and len(stored["prior"]) == len(classes),
+        "backbones": is_list("backbones", str),
+        "size": type(size) is int and 1 <= size <= MAX_SIZE,
+    }.items():
+        if not is_valid:
+            raise ValueError(f"{key!r} in {DESCRIPTION} is not valid")
+    return Blueprint(stored["backbones"], stored["deep"], size, classes, stored["prior"])
+
+
+class _ZerosForRandom(TorchFunctionMode):
+    """Drawing weights that are about to be replaced takes longer than loading them."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func.__name__ in ("normal_", "uniform_", "kaiming_uniform_"):
+            tensor = args[0] if args else kwargs["tensor"]
+            tensor.detach().zero_()
+            return tensor
+        return func(*args, **kwargs)

@@ -1,0 +1,143 @@
+"""Scoring a saved model on labelled pictures, with the report that a run has."""
+
+import logging
+import shlex
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from evenmix.data.downloads import is_url, public_form
+from evenmix.data.options import DataOptions
+from evenmix.data.pictures import PictureSet, load_pictures
+from evenmix.errors import EvenmixError
+from evenmix.inference.predictor import Predictor
+from evenmix.results import record
+from evenmix.results.findings import Findings, Predictions
+from evenmix.results.metrics import score
+from evenmix.results.predictions import write_predictions
+from evenmix.results.report import write_results
+from evenmix.results.summary import show_scores
+from evenmix.storage import read_versioned_json, write_json
+from evenmix.terminal import error_console, progress_bar
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    folder: Path  # holds report.html, metrics.json, predictions.csv and figures/
+    metrics: dict[str, Any] = field(repr=False)  # as metrics.json: the scores are under "test"
+
+
+def evaluate(
+    predictor: Predictor, run: Path, options: DataOptions, output: Path, part: str | None
+) -> Evaluation:
+    started = time.monotonic()
+    if (output / "config.yaml").exists() or (output / "split.csv").exists():
+        raise EvenmixError(f"{output} holds a run's own results. Choose another output folder.")
+    pictures = load_pictures(replace(_with_classes_of(run, options), size=predictor.size), predictor.classes)
+    indices = _choose(pictures, part)
+    test = Predictions(indices, _probabilities(predictor, pictures, indices))
+    prior = dict(zip(predictor.classes, predictor.network.blueprint.prior, strict=True))
+    describes = f"These figures describe the model in {run}."
+    if seen := _count_trained_on(run, pictures, indices):
+        warning = f"The model was trained on {seen:,} of these {len(indices):,} pictures, which flatters it."
+        logger.warning(warning)
+        describes += f" {warning}"
+    metrics = {
+        "format": record.FORMAT,
+        "classes": pictures.classes,
+        "counts": {"test": record.count_classes(pictures, indices)},
+        "test": score(
+            pictures.labels[indices], test.probabilities, pictures.classes, pictures.groups[indices], prior
+        ),
+        "trained_on": seen,
+        "describes": describes,
+        "command": _command(run, options, part, predictor.hardware.precision),
+        "seconds": time.monotonic() - started,
+        **record.environment(predictor.hardware),
+    }
+    show_scores(metrics["test"])
+    write_predictions(output / "predictions.csv", pictures, test)
+    (output / "figures" / "mistakes.png").unlink(
+        missing_ok=True
+    )  # an earlier evaluation's; this may have none
+    write_results(output, Findings(pictures, test, metrics, predictor.activation_maps), split=None)
+    write_json(output / "metrics.json", metrics)
+    logger.info(f"The report is in {output / 'report.html'}")
+    return Evaluation(output.absolute(), metrics)
+
+
+def _with_classes_of(run: Path, options: DataOptions) -> DataOptions:
+    """Merge and leave out the classes that the run did. Its config is read as plain values."""
+    config = run / "config.yaml"
+    if not config.is_file():
+        return options
+    try:
+        data = yaml.safe_load(config.read_bytes())["data"]
+        merge = {str(new): [*map(str, olds)] for new, olds in data["merge"].items()}
+        exclude = [*map(str, data["exclude"])]
+    except (
+        OSError,
+        yaml.YAMLError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
+        raise EvenmixError(
+            f"{config} is damaged. Restore it from a copy, or name {run / 'model'}."
+        ) from error
+    return replace(options, merge=options.merge or merge, exclude=[*exclude, *options.exclude])
+
+
+def _choose(pictures: PictureSet, part: str | None) -> np.ndarray:
+    if part is None and "test" in pictures.given_parts:
+        logger.info("Only the test part is scored. --part all scores every picture.")
+        part = "test"
+    indices = np.flatnonzero([part in (None, "all", given) for given in pictures.given_parts])
+    if not len(indices):
+        raise EvenmixError(f"These pictures have no part called {part}. Leave --part out.")
+    return indices
+
+
+def _probabilities(predictor: Predictor, pictures: PictureSet, indices: np.ndarray) -> np.ndarray:
+    probabilities = np.empty((len(indices), len(predictor.classes)), np.float32)
+    bar = progress_bar()
+    bar.disable = not error_console.is_terminal
+    with bar:
+        task = bar.add_task("Predicting", total=len(indices))
+        for start in range(0, len(indices), predictor.batch_size):
+            rows = slice(start, start + predictor.batch_size)
+            probabilities[rows] = predictor.probabilities(pictures.pixels[indices[rows]])
+            bar.advance(task, len(indices[rows]))
+    return probabilities
+
+
+def _count_trained_on(run: Path, pictures: PictureSet, indices: np.ndarray) -> int | None:
+    """Files with the bytes of one in the run's training part; None where the split is not at hand."""
+    try:
+        entries = read_versioned_json(run / "split.json", newest_format=1)["pictures"]
+        trained = {digest for digest, _, part in entries if part == "train"}
+    except (EvenmixError, KeyError, TypeError, ValueError):
+        return None
+    return sum(pictures.digests[index] in trained for index in indices)
+
+
+def _command(run: Path, options: DataOptions, part: str | None, precision: str) -> str:
+    flags = [
+        ("part", part),
+        ("precision", precision != "32-true" and precision),
+        ("layout", options.layout != "auto" and options.layout),
+        *((key, getattr(options, key)) for key in ("pattern", "group", "pictures")),
+        *(("column", f"{role}={heading}") for role, heading in options.columns.items()),
+        *(("exclude", name) for name in options.exclude),
+    ]
+    data = str(options.root)
+    words = ["evenmix", "evaluate", str(run), public_form(data) if is_url(data) else data]
+    return shlex.join([*words, *(f"--{key}={value}" for key, value in flags if value)])

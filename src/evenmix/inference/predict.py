@@ -1,0 +1,113 @@
+"""`evenmix predict`: predictions as lines to read, as CSV, and as folders of copies."""
+
+import io
+import logging
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+from rich.cells import cell_len, set_cell_size
+
+from evenmix.errors import EvenmixError
+from evenmix.inference.class_folders import ClassFolders
+from evenmix.inference.prediction import Prediction, check_threshold, list_sources, predict, unsure_name
+from evenmix.places import check_output, model_folder
+from evenmix.results.predictions import DECIMALS, prediction_header, prediction_rows
+from evenmix.results.wording import counted, listed, printable, shortened
+from evenmix.spreadsheet import stream_csv, write_csv
+from evenmix.terminal import error_console, progress_bar
+
+logger = logging.getLogger(__name__)
+
+
+def predict_command(
+    run: Path,
+    pictures: Sequence[str],
+    device: str,
+    precision: str,
+    *,
+    output: Path | None,
+    top_k: int | None,
+    threshold: float,
+    copy_to: Path | None,
+) -> None:
+    check_threshold(threshold)
+    if top_k is not None and top_k < 1:
+        raise EvenmixError(f"--top-k is {top_k}. Give 1 or more.")
+    if output:
+        check_output(output, ".csv")
+    model, sources = model_folder(run), list(list_sources(pictures))
+
+    from evenmix.inference.predictor import Predictor  # only now, so that a mistake need not wait for torch
+
+    predictor = Predictor(model, device, precision)
+    classes = predictor.classes
+    answers = [*classes, unsure_name(classes)]
+    folders = ClassFolders(copy_to, answers) if copy_to else None
+    to_reader = output is None and sys.stdout.isatty()
+    tally: Counter[str] = Counter()
+    bar = progress_bar()
+    bar.disable = to_reader or not error_console.is_terminal
+    task = bar.add_task("Predicting", total=len(sources))
+
+    def predictions() -> Iterator[Prediction]:
+        for source, prediction in zip(sources, predict(predictor, sources, threshold), strict=True):
+            bar.advance(task)
+            if prediction.predicted is not None:
+                tally[prediction.predicted] += 1
+                if folders and isinstance(source.content, Path):
+                    folders.add(source.content, prediction.predicted)
+                yield prediction
+
+    with bar:
+        if to_reader:
+            _show(predictions(), answers, top_k)
+        else:
+            _write(predictions(), classes, top_k, output)
+    if len(sources) > 1:
+        counts = [f"{shortened(answer)} {count:,}" for answer, count in tally.most_common()]
+        logger.info(f"{counted(tally.total(), 'picture')}: {listed(counts)}.")
+    for what, place in (("predictions", output), ("copies", copy_to)):
+        if place:
+            logger.info(f"The {what} are in {place}")
+
+
+def _show(predictions: Iterable[Prediction], answers: Sequence[str], top_k: int | None) -> None:
+    width = max(cell_len(shortened(answer)) for answer in answers)
+    for prediction in predictions:
+        answer = set_cell_size(shortened(str(prediction.predicted)), width)
+        line = f"{answer} {prediction.confidence:>6.1%}  {printable(prediction.path)}"
+        others = [
+            f"{shortened(name)} {probability:.1%}"
+            for name, probability in prediction.top(top_k or 1).items()
+            if name != prediction.predicted
+        ]
+        print(f"{line}  ({', '.join(others)})" if others else line)
+
+
+def _write(
+    predictions: Iterable[Prediction], classes: Sequence[str], top_k: int | None, output: Path | None
+) -> None:
+    header = prediction_header(classes, labelled=False)
+    if top_k:
+        ranks = range(1, min(top_k, len(classes)) + 1)
+        header[-len(classes) :] = [f"{word}_{rank}" for rank in ranks for word in ("class", "probability")]
+
+    def row(prediction: Prediction) -> list[object]:
+        [[path, _, confidence, *rest]] = prediction_rows(
+            [prediction.path], classes, prediction.probabilities[None]
+        )
+        if top_k:
+            rest = [
+                *chain(*((name, round(value, DECIMALS)) for name, value in prediction.top(top_k).items()))
+            ]
+        return [path, prediction.predicted, confidence, *rest]
+
+    if output:
+        write_csv(output, header, map(row, predictions))
+    else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(newline="")  # the CSV writer ends its own lines
+        stream_csv(sys.stdout, header, map(row, predictions))
