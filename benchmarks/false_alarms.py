@@ -105,7 +105,7 @@ def rates(sizes: list[int], design: str, seeds: int, world: World, trials: int) 
     for _ in range(trials):
         both = verdicts(*draw_sweep(rng, np.array(sizes), design, seeds, world), design)
         if world.gain:
-            hits += [found[-1:] in (["better"], ["ahead, but needs more seeds"]) for found in both]
+            hits += [found[-1:] == ["better"] for found in both]
         else:
             hits += [bool(set(found) - {"no detectable difference"}) for found in both]
     return hits / trials
@@ -122,7 +122,7 @@ def main() -> None:
     print(
         "Percent of sweeps with a difference found (a plain t-test's in brackets). With one seed no setting"
     )
-    print("is called better or worse; those rows count 'ahead' and 'behind, but needs more seeds'.")
+    print("is called better or worse; those rows count 'needs more seeds' as a false alarm.")
     print(f"{'set':9}{'design':11}seeds", *(f"{name:>11}" for name in worlds))
     for name, design, seeds in product(arguments.sets, arguments.designs, arguments.seeds):
         if (design, seeds) == ("validation", 1):

@@ -106,6 +106,13 @@ def test_labels_name_what_differs_and_no_more(tmp_path, no_page, settings, expec
     assert labels_of(compare_runs([tmp_path])) == expected
 
 
+def test_a_narrow_terminal_keeps_each_key_and_value_whole(tmp_path, no_page, capsys, monkeypatch):
+    monkeypatch.setattr("evenmix.terminal.console._width", 80)
+    write_sweep(tmp_path, [{}, {"numMixUp": 2, "balance": OVERSAMPLE}], range(5))
+    compare_runs([tmp_path])
+    assert "balance=oversample" in capsys.readouterr().out.split()
+
+
 def test_what_cannot_change_the_result_makes_no_new_setting(tmp_path, no_page):
     write_run(tmp_path / "0", 0, data={"root": "photos"}, resume=None, checkpoint={"every_n_steps": 1})
     write_run(tmp_path / "1", 1, data={"root": "/home/photos"}, resume="x", checkpoint={"every_n_steps": 2})
@@ -144,7 +151,7 @@ def test_only_runs_on_the_same_pictures_are_paired(tmp_path, no_page):
 
 def test_one_seed_gives_no_verdict_on_the_setting(tmp_path, no_page):
     write_sweep(tmp_path, [{}, {"numMixUp": 2, "recall": 1}])
-    assert compare_runs([tmp_path]).rows[1].verdict == "ahead, but needs more seeds"
+    assert compare_runs([tmp_path]).rows[1].verdict == "needs more seeds"
     assert compare_runs([tmp_path], part="val").rows[1].verdict == "cannot tell"
 
 

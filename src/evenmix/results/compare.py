@@ -1,14 +1,14 @@
 """`evenmix compare`: runs in; a table on the terminal, a CSV file, a page and a plot out."""
 
-import uuid
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 
 from rich import box
+from rich.cells import cell_len
 from rich.table import Column, Table
 
 from evenmix.errors import EvenmixError
+from evenmix.places import new_output_folder
 from evenmix.results.comparison import Comparison, Row, Spread, compare_settings
 from evenmix.results.pages import data_address, render_page
 from evenmix.results.run_folders import PART_NAMES, LeftOut, find_run_folders, is_run_folder, read_run
@@ -19,6 +19,7 @@ from evenmix.storage import write_bytes
 from evenmix.terminal import console
 
 HEADINGS = ("setting", "seeds", "balanced accuracy", "accuracy", "difference (interval)", "verdict")
+FIGURES_WIDTH = 90  # characters that the columns after the first take, unwrapped
 
 
 def compare_runs(
@@ -45,7 +46,7 @@ def compare_runs(
 def _output_folder(places: Sequence[Path], output: Path | None) -> Path:
     if output is None and len(places) == 1 and not is_run_folder(places[0]):
         return places[0]
-    output = output or Path("outputs", f"compare-{datetime.now():%Y-%m-%d_%H-%M-%S}-{uuid.uuid4().hex[:4]}")
+    output = output or new_output_folder("compare")
     for folder in (output.resolve(), *output.resolve().parents):
         if (folder / "metrics.json").is_file() and (folder / "config.yaml").is_file():
             raise EvenmixError(f"{output} is inside the finished run {folder}. Choose another --output.")
@@ -81,8 +82,13 @@ def _describe(run: LeftOut) -> str:
 
 
 def _print(comparison: Comparison) -> None:
+    labels = [row.setting.label for row in comparison.rows]
+    # On a narrow terminal the figures wrap at their spaces before a `key=value` is cut in two.
+    room = max(console.width - FIGURES_WIDTH, *map(cell_len, " ".join(labels).split()))
+    width = min(max(map(cell_len, [HEADINGS[0], *labels])), room, console.width // 3)
     table = Table(
-        *(Column(heading, overflow="fold") for heading in HEADINGS),
+        Column(HEADINGS[0], overflow="fold", width=width),
+        *(Column(heading, overflow="fold") for heading in HEADINGS[1:]),
         box=box.SIMPLE_HEAD,
         pad_edge=False,
         show_edge=False,

@@ -45,7 +45,7 @@ def plot_comparison(comparison: Comparison, drawable: Callable[[str], str]) -> F
     scores.set_ylabel(f"balanced accuracy, {PART_NAMES[comparison.part]} part (%)")
     differences.set_title(f"Difference from the baseline (◇), {CONFIDENCE:.0%} interval", loc="left")
     differences.set_ylabel("points")
-    differences.axhline(0, color="0.4", linewidth=0.8, zorder=0)
+    differences.axhline(0, color="0.4", linewidth=0.8, zorder=1)
     ticks = [_folded(value, drawable) for value in places]
     is_crowded = len(ticks) * max(map(len, "\n".join(ticks).split("\n"))) > 52
     for axes in (scores, differences):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean, stdev
 
 import numpy as np
@@ -73,7 +74,7 @@ def judge(difference: float, margin: float | None, seeds: int) -> str:
     if abs(difference) <= margin:
         return "no detectable difference"
     if seeds == 1:  # the two models differ, but a second training might have done that as well
-        return "ahead, but needs more seeds" if difference > 0 else "behind, but needs more seeds"
+        return "needs more seeds"
     return "better" if difference > 0 else "worse"
 
 
@@ -86,7 +87,8 @@ def _pair(runs: list[Run], baseline_runs: list[Run]) -> Pairs:
     candidates = [
         (run, base) for run in runs for base in baseline_runs if run.part_digest == base.part_digest
     ]
-    pairs, used = [], set()
+    pairs: Pairs = []
+    used: set[Path] = set()
     for run, base in sorted(candidates, key=lambda pair: pair[0].seed != pair[1].seed):
         if not {run.folder, base.folder} & used and run.outcomes.keys() == base.outcomes.keys():
             pairs.append((run, base))
