@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,7 @@ def cache_folder() -> Path:
 def whole_file(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once the block has succeeded."""
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.partial{path.suffix}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with _writing(path):
         try:
             yield scratch
             with scratch.open("r+b") as written:
@@ -31,10 +30,23 @@ def whole_file(path: Path) -> Iterator[Path]:
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
     except OSError as error:
         raise EvenmixError(
             f"Cannot write {path}: {error.strerror or error}. Free some space or choose another place."
         ) from error
+
+
+def append_bytes(path: Path, content: bytes) -> None:
+    """For logs, whose readers expect the last record to be cut short at times."""
+    with _writing(path), path.open("ab") as log:
+        log.write(content)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -46,12 +58,14 @@ def write_json(path: Path, content: Any) -> None:
     write_bytes(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False).encode() + b"\n")
 
 
-def read_versioned_json(path: Path, newest_format: int) -> dict[str, Any]:
-    """Read a JSON object with a `format` number, refusing a damaged file and one from a later release."""
+def read_versioned_json(
+    path: Path, newest_format: int, parse: Callable[[bytes], Any] = json.loads
+) -> dict[str, Any]:
+    """Read an object with a `format` number, refusing a damaged file and one from a later release."""
     try:
-        content: dict[str, Any] = json.loads(path.read_bytes())
+        content: dict[str, Any] = parse(path.read_bytes())
         is_newer = content["format"] > newest_format
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except Exception as error:  # each parser has its own
         raise EvenmixError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
     if is_newer:
         raise EvenmixError(

@@ -53,7 +53,10 @@ class BatchMaker:
         self.device = device
         self.resident: Tensor | None = None
         first = pictures.pixels[np.arange(1)][0]
-        if device.type == "cuda" and len(pictures) * first.nbytes < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+        if (
+            device.type == "cuda"
+            and len(pictures) * first.nbytes < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+        ):
             self.resident = torch.empty((len(pictures), *first.shape), dtype=torch.uint8, device=device)
             for chunk in torch.arange(len(pictures)).split(256):
                 self.resident[chunk] = torch.from_numpy(pictures.pixels[chunk.numpy()]).to(device)

@@ -34,7 +34,9 @@ class Plan(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Plan":
         weights, shares, boxes = self.blend
-        return Plan(self.indices[rows], Blend(weights[rows], shares[rows], None if boxes is None else boxes[rows]))
+        return Plan(
+            self.indices[rows], Blend(weights[rows], shares[rows], None if boxes is None else boxes[rows])
+        )
 
 
 @dataclass
@@ -47,7 +49,9 @@ class Planner:
     def __post_init__(self) -> None:
         require(1 <= self.ways <= 64, "numMixUp", self.ways, "from 1 (no mixing) to 64")
         if self.ways > 1 and not self.mix.is_on(0, float("inf")):
-            raise EvenmixError(f"numMixUp={self.ways} has no effect with mix={self.mix.name}. Drop one of them.")
+            raise EvenmixError(
+                f"numMixUp={self.ways} has no effect with mix={self.mix.name}. Drop one of them."
+            )
         if self.ways > 2 and self.mix.pairs_only:
             raise EvenmixError(
                 f"mix={self.mix.name} joins two pictures, not {self.ways}. "

@@ -86,7 +86,9 @@ class Backbone(nn.Module):
 
     def train_last(self, stages: int) -> None:
         """Freeze all but the last stages, or a transformer's last blocks."""
-        groups = timm.models.group_parameters(self.body, self.body.group_matcher(coarse=True), return_values=True)
+        groups = timm.models.group_parameters(
+            self.body, self.body.group_matcher(coarse=True), return_values=True
+        )
         for number in sorted(groups)[: max(0, len(groups) - stages)]:
             for parameter in groups[number]:
                 parameter.requires_grad_(False)
@@ -101,7 +103,9 @@ def _create(name: str, side: int, weights: Path | None) -> tuple[Any, int]:
     settings = pretrained_settings(name)
     options: dict[str, Any] = {"num_classes": 0}
     if settings.fixed_input_size:
-        if patch := next((int(part[5:]) for part in settings.architecture.split("_") if part[:5] == "patch"), 0):
+        if patch := next(
+            (int(part[5:]) for part in settings.architecture.split("_") if part[:5] == "patch"), 0
+        ):
             side = max(1, round(side / patch)) * patch
         options["img_size"] = side
     if weights is None:
@@ -111,7 +115,9 @@ def _create(name: str, side: int, weights: Path | None) -> tuple[Any, int]:
         return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options), side
     except Exception as error:  # each file format fails in its own way
         reason = str(error).strip().partition("\n")[0]
-        raise EvenmixError(f"{weights} does not hold the weights of {name} ({reason}). Check model.weights.") from error
+        raise EvenmixError(
+            f"{weights} does not hold the weights of {name} ({reason}). Check model.weights."
+        ) from error
 
 
 def pretrained_settings(name: str) -> Any:

@@ -17,7 +17,9 @@ class FrozenBackbones:
 
     def __init__(self, backbones: Sequence[Backbone], device: torch.device, dtype: torch.dtype) -> None:
         self.device = device
-        self.copies = [copy.deepcopy(backbone).eval().requires_grad_(False).to(device) for backbone in backbones]
+        self.copies = [
+            copy.deepcopy(backbone).eval().requires_grad_(False).to(device) for backbone in backbones
+        ]
         for backbone in self.copies:
             if isinstance(backbone.body, ResNet):
                 _fold_batch_norm(backbone.body)

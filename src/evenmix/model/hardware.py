@@ -40,9 +40,13 @@ def choose_hardware(accelerator: str = "auto", precision: str | int = "auto", in
         usable = ", ".join(kind for kind in present if present[kind])
         raise EvenmixError(f"This machine has no accelerator {accelerator!r}. Use auto, or one of: {usable}.")
     if kind == "cuda" and index >= torch.cuda.device_count():
-        raise EvenmixError(f"This machine has {torch.cuda.device_count()} CUDA card(s). Lower trainer.devices.")
+        raise EvenmixError(
+            f"This machine has {torch.cuda.device_count()} CUDA card(s). Lower trainer.devices."
+        )
     device = torch.device(kind, index) if kind == "cuda" else torch.device(kind)
-    precision = _fastest_precision(device) if precision == "auto" else SHORT_NAMES.get(str(precision), str(precision))
+    precision = (
+        _fastest_precision(device) if precision == "auto" else SHORT_NAMES.get(str(precision), str(precision))
+    )
     if precision not in DTYPES:
         raise EvenmixError(f"The precision {precision!r} is not supported. Use auto, {', '.join(DTYPES)}.")
     return Hardware(device, precision)

@@ -56,7 +56,9 @@ def ridge_path(components: Tensor, labels: Tensor, classes: int, trains_on: Tens
     floor = 1e-5 * whole_gram.diagonal()  # covers the rounding in the subtraction above
     for penalty in (10, 3, 1, 0.3, 0.1, 0.03, 0.01):
         factors = (torch.linalg.cholesky(gram + (floor + penalty).diag()) for gram in grams)
-        yield torch.stack([target.cholesky_solve(factor) for target, factor in zip(targets, factors, strict=True)])
+        yield torch.stack(
+            [target.cholesky_solve(factor) for target, factor in zip(targets, factors, strict=True)]
+        )
 
 
 def logistic_path(components: Tensor, labels: Tensor, classes: int, trains_on: Tensor) -> Iterator[Tensor]:
@@ -71,7 +73,10 @@ def logistic_path(components: Tensor, labels: Tensor, classes: int, trains_on: T
         def loss(scaled: Tensor) -> Tensor:
             weights = scaled * scale
             logits = weights @ components.T + offsets
-            return functional.cross_entropy(logits, targets, reduction="sum") + penalty / 2 * weights.square().sum()
+            return (
+                functional.cross_entropy(logits, targets, reduction="sum")
+                + penalty / 2 * weights.square().sum()
+            )
 
         return minimise(loss, start / scale, steps=25) * scale
 

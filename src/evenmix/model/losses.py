@@ -22,7 +22,9 @@ class Loss(Method, name="cross_entropy"):
     label_smoothing: float = 0.0
 
     def __post_init__(self) -> None:
-        require(0 <= self.label_smoothing < 1, "loss.label_smoothing", self.label_smoothing, "from 0 to under 1")
+        require(
+            0 <= self.label_smoothing < 1, "loss.label_smoothing", self.label_smoothing, "from 0 to under 1"
+        )
 
     def __call__(self, logits: Tensor, targets: Tensor, excess: Tensor) -> Tensor:
         """The loss of each sample, from logits and soft labels [n, classes]."""

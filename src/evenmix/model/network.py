@@ -6,6 +6,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -63,12 +64,19 @@ class Network(nn.Module):
             return self.head((features - self.centre) / self.spread)
 
     @torch.no_grad()
-    def activation_maps(self, pictures: Tensor, classes: Tensor) -> Tensor:
+    def activation_maps(self, pixels: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """[n, MAP_SIDE, MAP_SIDE]: where the deepest layers find evidence for each picture's class."""
-        weights = ((self.head.weight - self.head.weight.mean(dim=0)) / self.spread)[classes]
+        pictures = torch.from_numpy(pixels).permute(0, 3, 1, 2)
+        weights = ((self.head.weight - self.head.weight.mean(dim=0)) / self.spread)[torch.from_numpy(classes)]
         shares = weights.split([part.width for part in self.parts], dim=1)
-        maps = [part.evidence(pictures, share)[:, None] for part, share in zip(self.parts, shares, strict=True)]
-        return torch.cat([functional.interpolate(one, MAP_SIDE, mode="bilinear") for one in maps], 1).sum(1)
+        maps = [
+            part.evidence(pictures, share)[:, None] for part, share in zip(self.parts, shares, strict=True)
+        ]
+        return (
+            torch.cat([functional.interpolate(one, MAP_SIDE, mode="bilinear") for one in maps], 1)
+            .sum(1)
+            .numpy()
+        )
 
     def freeze(self, train_stages: int | None, freeze_norm: bool) -> None:
         """Batch norm in a frozen stage always keeps its statistics."""

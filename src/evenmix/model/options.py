@@ -43,9 +43,13 @@ class OptimOptions:
 
     def __post_init__(self) -> None:
         require(self.name in ("sgd", "adamw"), "optim.name", self.name, "sgd or adamw")
-        require(self.schedule in ("constant", "cosine"), "optim.schedule", self.schedule, "constant or cosine")
+        require(
+            self.schedule in ("constant", "cosine"), "optim.schedule", self.schedule, "constant or cosine"
+        )
         require(self.batch_size >= 2, "optim.batch_size", self.batch_size, "2 or more")
-        require(self.patience is None or self.patience > 0, "optim.patience", self.patience, "1 or more, or null")
+        require(
+            self.patience is None or self.patience > 0, "optim.patience", self.patience, "1 or more, or null"
+        )
         for key in ("lr", "head_lr_factor", "weight_decay", "time_decay"):
             require(getattr(self, key) >= 0, f"optim.{key}", getattr(self, key), "0 or more")
         for key in ("momentum", "warmup"):

@@ -24,7 +24,9 @@ def _fetch(name: str) -> Path:
 
     settings = pretrained_settings(name)
     if not settings.hf_hub_id:
-        raise EvenmixError(f"timm publishes no weights for {name}. Set model.weights=[FILE], or name another.")
+        raise EvenmixError(
+            f"timm publishes no weights for {name}. Set model.weights=[FILE], or name another."
+        )
     file_name = settings.hf_hub_filename or FILE_NAME
     if isinstance(cached := try_to_load_from_cache(settings.hf_hub_id, file_name), str):
         return Path(cached)  # without asking the network, which can take long to fail

@@ -16,7 +16,7 @@ from evenmix.results.predictions import read_predictions
 from evenmix.storage import read_versioned_json
 
 PART_NAMES = {"test": "test", "val": "validation"}
-NOT_PART_OF_A_SETTING = {"format", "seed", "checkpoint", "resume"}
+NOT_PART_OF_A_SETTING = {"format", "seed", "checkpoint", "command"}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,4 @@
+# @package _global_
+numMixUp: 1
+mix:
+  name: none

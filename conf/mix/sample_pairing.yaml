@@ -1,0 +1,4 @@
+# @package _global_
+numMixUp: 2
+mix:
+  name: sample_pairing

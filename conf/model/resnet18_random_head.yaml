@@ -1,0 +1,2 @@
+backbones: [resnet18.tv_in1k]
+head: random

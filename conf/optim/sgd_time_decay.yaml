@@ -1,0 +1,4 @@
+name: sgd
+lr: 1.0e-3
+momentum: 0.9
+time_decay: 0.01

@@ -1,0 +1,24 @@
+"""The optimiser and its parameter groups."""
+
+import torch
+from torch import nn
+
+from evenmix.model.network import Network
+from evenmix.model.options import OptimOptions
+
+
+def make_optimizer(network: Network, options: OptimOptions, fused: bool) -> torch.optim.Optimizer:
+    """The first group runs at `lr`, unless only the head is trained."""
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for module in network.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            rate = options.lr * (options.head_lr_factor if module is network.head else 1)
+            is_exempt = name == "bias" and isinstance(module, nn.Conv2d | nn.Linear)
+            if parameter.requires_grad:
+                groups.setdefault((rate, 0 if is_exempt else options.weight_decay), []).append(parameter)
+    settings = [
+        {"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()
+    ]
+    if options.name == "sgd":
+        return torch.optim.SGD(settings, momentum=options.momentum, fused=fused)
+    return torch.optim.AdamW(settings, betas=(options.momentum, 0.999), fused=fused)

@@ -1,0 +1,37 @@
+"""The fastest way to run a network's training pass on each kind of hardware, with the same mathematics."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from evenmix.model.hardware import Hardware
+from evenmix.model.network import Network
+
+
+def fast_training(network: Network, hardware: Hardware, alone: bool) -> Callable[[Tensor], Tensor]:
+    """`alone`: one process, which steps after every batch."""
+    if hardware.device.type == "cuda" and alone:
+        return _Graphed(network, hardware.dtype)
+    return network.__call__
+
+
+class _Graphed:
+    """Replays the forward and the backward pass as one CUDA graph each. Small batches are bound by launches."""
+
+    def __init__(self, network: Network, dtype: torch.dtype) -> None:
+        self.network, self.dtype = network, dtype
+        self.replay: Any = None
+
+    def __call__(self, pictures: Tensor) -> Tensor:
+        if self.replay is None:
+            buffers = [buffer.clone() for buffer in self.network.buffers()]
+            with torch.autocast("cuda", self.dtype, enabled=self.dtype != torch.float32, cache_enabled=False):
+                # The wrapper, not the network, gets its `forward` replaced.
+                self.replay = torch.cuda.make_graphed_callables(
+                    nn.Sequential(self.network), (pictures.clone(),), allow_unused_input=True
+                )
+            for buffer, before in zip(self.network.buffers(), buffers, strict=True):
+                buffer.copy_(before)  # the warm-up passes moved batch norm's statistics
+        return self.replay(pictures)

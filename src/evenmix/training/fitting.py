@@ -1,0 +1,86 @@
+"""One model from one split: fit or draw the head, train for zero or more epochs, predict."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from evenmix.data.pictures import PictureSet
+from evenmix.data.split import Split
+from evenmix.model.building import fit_network_head, new_network
+from evenmix.model.features import extract, probabilities
+from evenmix.model.hardware import Hardware
+from evenmix.model.history import diverged
+from evenmix.model.network import Network
+from evenmix.model.prior import model_prior
+from evenmix.results.findings import Predictions
+from evenmix.training.config import Config
+from evenmix.training.folder import FitFiles
+
+SURE = 0.99  # above this probability, 16-bit rounding changes the third decimal at most
+
+
+@dataclass(frozen=True)
+class Training:
+    steps: int = 0
+    resumed_from_step: int = 0
+    kept_share: float = 1.0  # of the schedule, at the weights that were kept
+    seconds: float = 0.0
+    curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    network: Network
+    out_of_fold: Predictions | None
+    training: Training
+
+
+@dataclass(frozen=True)
+class Fitter:
+    config: Config
+    pictures: PictureSet
+    hardware: Hardware
+
+    def fit(self, split: Split, files: FitFiles, stop_at: float = 1.0) -> Fitted:
+        """Training goes on from its checkpoint if that exists, and ends after the share `stop_at` of its schedule."""
+        config, counts = self.config, np.bincount(self.pictures.labels[split.train])
+        prior = model_prior(config.aim, config.active_loss, counts, config.balance.targets(counts))
+        network = new_network(config.model, self.pictures, prior, config.seed)
+        out_of_fold = self._fit_head(network, split.train) if config.model.head == "fitted" else None
+        if not config.trains:
+            return Fitted(network.eval(), out_of_fold, Training())
+        from evenmix.training.trainer import train  # Lightning takes seconds to import
+
+        training = train(config, network, (self.pictures, split), self.hardware, files, stop_at)
+        return Fitted(network.cpu().eval(), out_of_fold, training)
+
+    def predict(self, network: Network, indices: np.ndarray, exactly: bool = False) -> Predictions:
+        """`exactly` gives what the saved model will, by using float32 wherever rounding could show."""
+        found = self._probabilities(network, indices, self.hardware)
+        if exactly and self.hardware.precision != "32-true":
+            unsure = found.max(axis=1) < SURE
+            found[unsure] = self._probabilities(
+                network, indices[unsure], replace(self.hardware, precision="32-true")
+            )
+        if not np.isfinite(found).all():
+            raise diverged("in the last step")
+        return Predictions(indices, found)
+
+    def cross_validated(self, train: np.ndarray) -> Predictions | None:
+        """Out-of-fold predictions for a recipe that fits no head, from one on its pretrained backbones."""
+        if not self.config.model.pretrained:
+            return None
+        uniform = np.full(len(self.pictures.classes), 1 / len(self.pictures.classes))
+        network = new_network(
+            replace(self.config.model, head="fitted"), self.pictures, uniform, self.config.seed
+        )
+        return self._fit_head(network, train)
+
+    def _fit_head(self, network: Network, train: np.ndarray) -> Predictions:
+        return Predictions(
+            train, fit_network_head(network, self.pictures, train, self.hardware, self.config.seed)
+        )
+
+    def _probabilities(self, network: Network, indices: np.ndarray, hardware: Hardware) -> np.ndarray:
+        features = extract(network, self.pictures, indices, hardware, cached=not self.config.trains)
+        return probabilities(network, features, len(indices))

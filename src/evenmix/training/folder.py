@@ -1,0 +1,131 @@
+"""A run's folder: its stored config, its lock and its log."""
+
+import logging
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from filelock import FileLock, Timeout
+
+from evenmix.errors import EvenmixError
+from evenmix.storage import read_versioned_json, write_bytes
+from evenmix.training.compose import shell_word
+from evenmix.training.config import Config, parse_config
+
+FORMAT = 1
+WRITTEN = ("config.yaml", "model", "checkpoints", "figures", "report.html", "split.csv", "predictions.csv")
+
+
+def new_folder() -> Path:
+    """The suffix keeps apart runs that start in the same second."""
+    return Path("outputs") / f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{uuid.uuid4().hex[:4]}"
+
+
+class FitFiles(NamedTuple):
+    checkpoint: Path
+    board: Path
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def fit_files(self, name: str | None = None) -> FitFiles:
+        """`name` tells the fits that only serve the figures, such as folds, from the saved model's."""
+        return FitFiles(
+            self.path / "checkpoints" / f"{name or 'last'}.ckpt", self.path / "tensorboard" / (name or "")
+        )
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.path / "metrics.json").exists()
+
+    @property
+    def resume_command(self) -> str:
+        return f"evenmix train {shell_word(f'resume={self.path}')}"
+
+    def require_unused(self) -> None:
+        """A run that failed before it stored anything may be started again in the same place."""
+        if self.is_finished:
+            raise EvenmixError(
+                f"{self.path} holds a finished run, which is never overwritten. Choose another folder."
+            )
+        found = {name for name in WRITTEN if (self.path / name).exists()}
+        if found - {"config.yaml"} or (found and not (self.path / "error.txt").exists()):
+            raise EvenmixError(
+                f"{self.path} already holds {min(found)}. Choose another folder or, if that is an unfinished "
+                f"run, continue it:\n  {self.resume_command}"
+            )
+
+    def write_config(self, config: Config, command: str) -> None:
+        stored = {"format": FORMAT, "command": command, **config.to_plain()}
+        write_bytes(
+            self.path / "config.yaml", yaml.safe_dump(stored, sort_keys=False, allow_unicode=True).encode()
+        )
+
+    def read_config(self) -> tuple[dict[str, Any], str]:
+        """The plain settings, and the command that started the run."""
+        if not (self.path / "config.yaml").exists():
+            raise EvenmixError(
+                f"{self.path} holds no run to resume: it has no config.yaml. Start the run again."
+            )
+        stored = read_versioned_json(self.path / "config.yaml", FORMAT, yaml.safe_load)
+        del stored["format"]
+        command = str(stored.pop("command", ""))
+        return parse_config(stored).to_plain(), command
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keep other processes out."""
+        lock = FileLock(self.path / ".lock", timeout=5)  # a killed run's workers take a moment to end
+        try:
+            lock.acquire()
+        except Timeout:
+            raise EvenmixError(
+                f"Another process is running in {self.path}. Wait for it, or stop it."
+            ) from None
+        except OSError as error:
+            raise EvenmixError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another folder."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Keep the log, and leave the reason for a failure in error.txt."""
+        for leftover in [self.path / "error.txt", *self.path.glob("**/.*.partial*")]:
+            leftover.unlink(missing_ok=True)
+        handler = _QuietFileHandler(
+            self.path / "train.log", encoding="utf-8", errors="backslashreplace", delay=True
+        )
+        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        logging.getLogger("evenmix").addHandler(handler)
+        try:
+            yield
+        except Exception as error:
+            with suppress(EvenmixError):  # the disk may be what failed
+                write_bytes(self.path / "error.txt", f"{error}\n".encode(errors="backslashreplace"))
+            raise
+        finally:
+            logging.getLogger("evenmix").removeHandler(handler)
+            with suppress(OSError):
+                handler.close()
+
+
+class _QuietFileHandler(logging.FileHandler):
+    """On a full disk, the next write that matters gives the message."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            super().emit(record)
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        pass

@@ -1,0 +1,161 @@
+"""What a run writes into its folder, in the order in which it becomes known."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from xxhash import xxh3_128_hexdigest
+
+from evenmix.data.balance import Balancing
+from evenmix.data.batch import BatchMaker
+from evenmix.data.pictures import PictureSet
+from evenmix.data.sources import write_roots
+from evenmix.data.split import Split, write_split
+from evenmix.errors import EvenmixError
+from evenmix.inference.saved import save_model
+from evenmix.model.hardware import Hardware
+from evenmix.model.network import Network
+from evenmix.results import record
+from evenmix.results.findings import Findings, MixedSamples, Predictions
+from evenmix.results.metrics import score
+from evenmix.results.predictions import write_predictions
+from evenmix.results.summary import show_scores
+from evenmix.storage import read_versioned_json, write_json
+from evenmix.terminal import console
+from evenmix.training.config import Config, flatten
+from evenmix.training.fitting import Training
+from evenmix.training.folder import RunFolder
+
+MIXED_EXAMPLES = 6
+
+
+@dataclass(frozen=True)
+class Outcome:
+    network: Network  # the one to save
+    training: Training
+    test: Predictions
+    val: Predictions | None
+    out_of_fold: Predictions | None
+    describes: str  # which model the test figures belong to
+
+
+def count_parts(pictures: PictureSet, split: Split, balance: Balancing) -> dict[str, dict[str, int]]:
+    train, val, test = (record.count_classes(pictures, part) for part in (split.train, split.val, split.test))
+    balanced = dict(zip(train, balance.targets(np.array(list(train.values()))).tolist(), strict=True))
+    return {"train": train, "balanced": balanced, "val": val, "test": test}
+
+
+@dataclass(frozen=True)
+class Outputs:
+    config: Config
+    folder: RunFolder
+    pictures: PictureSet
+    split: Split  # with folds, every picture both trains and is tested
+    hardware: Hardware
+
+    def write_start(self, splits: list[Split]) -> None:
+        """Also notices that a resumed run no longer has the pictures that it began with."""
+        pictures, path = self.pictures, self.folder.path / "checkpoints" / "data.json"
+        parts = [part.tolist() for split in splits for part in vars(split).values()]
+        content = (
+            pictures.digests,
+            pictures.classes,
+            pictures.labels.tolist(),
+            pictures.groups.tolist(),
+            parts,
+        )
+        began_with = {
+            "format": 1,
+            "pictures": len(pictures),
+            "digest": xxh3_128_hexdigest(ascii(content).encode()),
+        }
+        if path.exists() and (stored := read_versioned_json(path, 1)) != began_with:
+            raise EvenmixError(
+                f"The pictures or their labels have changed since this run began ({stored.get('pictures')} pictures "
+                f"then, {len(pictures)} now). Put them back as they were, or start a new run."
+            )
+        write_json(path, began_with)
+        write_roots(self.folder.path, pictures.roots)
+        folded = Split(np.empty(0, np.int64), self.split.val, self.split.test)
+        write_split(self.folder.path / "split.csv", pictures, folded if self.config.folds else self.split)
+
+    def write_model(self, outcome: Outcome) -> None:
+        write_predictions(self.folder.path / "predictions.csv", self.pictures, outcome.test)
+        save_model(outcome.network, self.folder.path / "model")
+
+    def write_end(
+        self, outcome: Outcome, out_of_fold: Predictions | None, command: str, started: float
+    ) -> None:
+        from evenmix.results.report import write_results
+        from evenmix.training.board import write_outcome
+
+        folder, mixed = self.folder.path, self._mixed_samples()
+        metrics = self._metrics(outcome) | {"command": command, "seconds": time.time() - started}
+        findings = Findings(
+            pictures=self.pictures,
+            test=outcome.test,
+            metrics=metrics,
+            activation_maps=outcome.network.activation_maps,
+            out_of_fold=out_of_fold,
+            history=outcome.training.curves,
+            mixed=mixed,
+        )
+        write_results(folder, findings, None if self.config.folds else self.split)
+        scores = {
+            f"final/{part}_{name}": metrics[part][name]
+            for part in ("val", "test")
+            for name in ("accuracy", "balanced_accuracy")
+            if metrics[part]
+        }
+        settings = dict(flatten(self.config.to_plain()))
+        write_outcome(self.folder.fit_files().board, settings, scores, mixed.pixels if mixed else None)
+        write_json(folder / "metrics.json", metrics | {"seconds": time.time() - started})
+        for checkpoint in set((folder / "checkpoints").glob("*.ckpt")) - {self.folder.fit_files().checkpoint}:
+            checkpoint.unlink()
+        show_scores(metrics["test"])
+        console.print(f"\nResults: {folder}\nOpen {folder / 'report.html'} for the whole picture.")
+
+    def _metrics(self, outcome: Outcome) -> dict[str, Any]:
+        pictures, split, training = self.pictures, self.split, outcome.training
+        prior = dict(zip(pictures.classes, outcome.network.blueprint.prior, strict=True))
+
+        def scored(found: Predictions) -> dict[str, Any]:
+            rows = found.indices
+            return score(
+                pictures.labels[rows], found.probabilities, pictures.classes, pictures.groups[rows], prior
+            )
+
+        parts = {"pictures": np.arange(len(pictures)), "val": split.val, "test": split.test}
+        return {
+            "format": record.FORMAT,
+            "recipe": self.config.experiment,
+            "seed": self.config.seed,
+            "folds": self.config.folds,
+            "describes": outcome.describes,
+            "classes": pictures.classes,
+            "counts": count_parts(pictures, split, self.config.balance),
+            "prior": prior,
+            "steps": training.steps,
+            "resumed_from_step": training.resumed_from_step,
+            "world_size": torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1,
+            "training_seconds": training.seconds,
+            "test": scored(outcome.test),
+            "val": scored(outcome.val) if outcome.val else None,
+            "digests": {name: record.digest(pictures, indices) for name, indices in parts.items()},
+            **record.environment(self.hardware),
+        }
+
+    def _mixed_samples(self) -> MixedSamples | None:
+        """The first ones of the first epoch."""
+        config, pictures = self.config, self.pictures
+        if config.numMixUp == 1:
+            return None
+        plan = config.planner().epoch(
+            self.split.train, pictures.labels, config.data.size, epoch=0, epochs=np.inf
+        )
+        rows = np.arange(min(MIXED_EXAMPLES, len(plan.indices)))
+        maker = BatchMaker(pictures, torch.device("cpu"))
+        mixed, shares = maker.make(plan.take(rows), rows, config.augment, np.random.default_rng(config.seed))
+        return MixedSamples(mixed.round().byte().permute(0, 2, 3, 1).numpy(), shares.numpy())

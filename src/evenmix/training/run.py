@@ -1,0 +1,93 @@
+"""A run from its pictures to its predictions. With several processes, each runs this and the first writes."""
+
+import logging
+import statistics
+
+import numpy as np
+import torch
+
+from evenmix.data.pictures import load_pictures
+from evenmix.data.split import Split, fold_splits, split_pictures
+from evenmix.errors import EvenmixError
+from evenmix.model.hardware import choose_hardware, keep_freed_memory
+from evenmix.results.findings import Predictions
+from evenmix.results.summary import show_counts
+from evenmix.training.config import Config
+from evenmix.training.fitting import Fitter
+from evenmix.training.folder import RunFolder
+from evenmix.training.outputs import Outcome, Outputs, count_parts
+
+logger = logging.getLogger(__name__)
+
+NONE = np.empty(0, np.int64)
+
+
+def run(config: Config, folder: RunFolder, command: str, started: float, card: int) -> None:
+    """`started` is the time at which the command began, and `card` this process's device."""
+    keep_freed_memory()
+    hardware = choose_hardware(config.trainer.accelerator, config.trainer.precision, card)
+    pictures = load_pictures(config.data)
+    if config.folds is None:
+        splits = [split := split_pictures(pictures, config.data, config.seed)]
+    else:
+        splits = fold_splits(pictures, config.data, config.folds, config.seed)
+        split = Split(np.arange(len(pictures)), NONE, np.arange(len(pictures)))
+    if config.trains and config.optim.patience and not len(splits[0].val):
+        raise EvenmixError("optim.patience needs a validation part. Raise the second fraction of data.split.")
+
+    outputs = Outputs(config, folder, pictures, split, hardware)
+    is_writer = not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0
+    if is_writer:
+        outputs.write_start(splits)
+    show_counts(count_parts(pictures, split, config.balance))
+    logger.info("Device: {device} ({name}), precision {precision}.".format_map(hardware.describe()))
+
+    fitter = Fitter(config, pictures, hardware)
+    outcome = (
+        _fit_and_test(fitter, folder, split)
+        if config.folds is None
+        else _cross_validate(fitter, folder, splits)
+    )
+    if is_writer:
+        outputs.write_model(outcome)
+    out_of_fold = outcome.out_of_fold or fitter.cross_validated(split.train)
+    if is_writer:
+        outputs.write_end(outcome, out_of_fold, command, started)
+
+
+def _fit_and_test(fitter: Fitter, folder: RunFolder, split: Split) -> Outcome:
+    refit = fitter.config.refit
+    tested = final = fitter.fit(split, folder.fit_files("before-refit" if refit else None))
+    test = fitter.predict(tested.network, split.test, exactly=True)
+    val = fitter.predict(tested.network, split.val) if len(split.val) else None
+    describes = "These figures describe the saved model, on test pictures that decided nothing about it."
+    if refit:
+        logger.info("Fitting the saved model to all the pictures.")
+        everything = np.sort(np.concatenate([split.train, split.val, split.test]))
+        final = fitter.fit(Split(everything, NONE, NONE), folder.fit_files(), tested.training.kept_share)
+        describes = (
+            "These figures describe a model made from the training part. The saved model was then made "
+            "the same way from all the pictures, so nothing is left to test it on."
+        )
+    return Outcome(final.network, tested.training, test, val, tested.out_of_fold, describes)
+
+
+def _cross_validate(fitter: Fitter, folder: RunFolder, splits: list[Split]) -> Outcome:
+    count = len(fitter.pictures)
+    found = np.empty((count, len(fitter.pictures.classes)), np.float32)
+    kept_shares = []
+    for number, split in enumerate(splits, 1):
+        logger.info(f"Fold {number} of {len(splits)}.")
+        fitted = fitter.fit(split, folder.fit_files(f"fold-{number}"))
+        found[split.test] = fitter.predict(fitted.network, split.test).probabilities
+        kept_shares.append(fitted.training.kept_share)
+    logger.info("Fitting the saved model to all the pictures.")
+    final = fitter.fit(
+        Split(np.arange(count), NONE, NONE), folder.fit_files(), statistics.median(kept_shares)
+    )
+    test = Predictions(np.arange(count), found)
+    describes = (
+        f"These figures describe {len(splits)} models, each tested on the fold that it did not see. "
+        "The saved model was then made the same way from all the pictures."
+    )
+    return Outcome(final.network, final.training, test, None, final.out_of_fold or test, describes)

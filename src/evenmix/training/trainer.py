@@ -1,0 +1,119 @@
+"""Setting up Lightning's Trainer for a run."""
+
+import logging
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from evenmix.data.datamodule import PictureDataModule
+from evenmix.data.pictures import PictureSet
+from evenmix.data.split import Split
+from evenmix.errors import EvenmixError
+from evenmix.model.hardware import Hardware
+from evenmix.model.module import Classifier
+from evenmix.model.network import Network
+from evenmix.training.checkpoints import Checkpoints, WholeFileIO
+from evenmix.training.config import Config
+from evenmix.training.display import LiveCurves, StepBar
+from evenmix.training.fitting import Training
+from evenmix.training.folder import FitFiles
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    config: Config,
+    network: Network,
+    source: tuple[PictureSet, Split],
+    hardware: Hardware,
+    files: FitFiles,
+    stop_at: float,
+) -> Training:
+    """Train `network` in place."""
+    if stop_at == 0:
+        return Training(kept_share=0)
+    optim = config.optim
+    data = PictureDataModule(
+        source, config.numMixUp, config.mix, config.balance, config.augment, optim.batch_size, config.seed
+    )
+    if data.batch_size < optim.batch_size:
+        logger.info(f"An epoch has only {data.batch_size} samples, so that is the batch size.")
+    module = Classifier.around(network, data, config.model, config.loss, optim)
+    module.stop_at = stop_at
+    checkpoints = Checkpoints(files.checkpoint, config.checkpoint.every_n_steps)
+    callbacks: list[Callback] = [checkpoints, LiveCurves(files.board)]
+    if config.trainer.enable_progress_bar:
+        callbacks.append(StepBar())
+    with _lightning_as_a_library():
+        trainer = _make_trainer(config, data, hardware, callbacks)
+        started = time.perf_counter()
+        trainer.fit(module, data, ckpt_path=checkpoints.to_resume(), weights_only=True)
+    kept = module.history.best_step() if module.best_weights else trainer.global_step
+    if module.best_weights:
+        logger.info(
+            f"Validation prefers the weights {f'of step {kept}' if kept else 'that training started from'}."
+        )
+    return Training(
+        steps=trainer.global_step,
+        resumed_from_step=checkpoints.resumed_from_step,
+        kept_share=kept / module.planned_steps,
+        seconds=time.perf_counter() - started,
+        curves=module.history.curves,
+    )
+
+
+def _make_trainer(
+    config: Config, data: PictureDataModule, hardware: Hardware, callbacks: list[Callback]
+) -> Trainer:
+    arguments = config.trainer.to_plain() | {
+        "accelerator": hardware.device.type,
+        "precision": hardware.precision,
+        "max_epochs": config.trainer.max_epochs or -1,
+        "num_sanity_val_steps": -1 if config.optim.keep_best else 0,  # validates the starting weights
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_model_summary": False,
+        "enable_progress_bar": False,
+    }
+    if not torch.distributed.is_initialized():
+        arguments["devices"] = [hardware.device.index] if hardware.device.type == "cuda" else 1
+    else:
+        arguments.setdefault("strategy", "ddp")
+    if isinstance(arguments["val_check_interval"], int):
+        arguments["check_val_every_n_epoch"] = None  # count the steps across epochs
+    if not len(data.split.val):
+        arguments["limit_val_batches"] = 0
+    try:
+        # The environment is named so that Lightning, inside a Slurm job, starts and signals nothing itself.
+        return Trainer(**arguments, callbacks=callbacks, plugins=[WholeFileIO(), LightningEnvironment()])
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise EvenmixError(f"Lightning refuses the trainer.* settings: {error}") from error
+
+
+@contextmanager
+def _lightning_as_a_library() -> Iterator[None]:
+    """Without its tips and banners, and with Ctrl-C raised rather than turned into an exit."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with warnings.catch_warnings():
+            for advice in (r"Found \d+ module\(s\) in eval mode", ".*available but not used", ".*LeafSpec"):
+                warnings.filterwarnings("ignore", advice)
+            yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+    except MisconfigurationException as error:
+        raise EvenmixError(f"Lightning refuses the trainer.* settings: {error}") from error
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
