@@ -25,7 +25,9 @@ def model_folder(place: Path) -> Path:
         if (folder / "model.json").exists() or (folder / "model.safetensors").exists():
             return folder
     if (place / "config.yaml").is_file() and not (place / "metrics.json").exists():
-        raise EvenmixError(f"The run in {place} has not finished. Continue it: evenmix train resume={place}")
+        raise EvenmixError(
+            f"The run in {place} has no model yet. Finish it with evenmix train resume=THAT_FOLDER."
+        )
     inner = max(place.glob("*/model/model.json"), default=None)
     example = f", such as {inner.parents[1]}" if inner else ", or its model folder"
     raise EvenmixError(f"There is no model in {place}. Name the folder of one run{example}.")

@@ -39,12 +39,16 @@ def evaluate(
     started = time.monotonic()
     if (output / "config.yaml").exists() or (output / "split.csv").exists():
         raise EvenmixError(f"{output} holds a run's own results. Choose another output folder.")
-    pictures = load_pictures(replace(_with_classes_of(run, options), size=predictor.size), predictor.classes)
+    merge, exclude, refit = _read_config(run)
+    as_trained = replace(
+        options, size=predictor.size, merge=options.merge or merge, exclude=exclude + options.exclude
+    )
+    pictures = load_pictures(as_trained, predictor.classes)
     indices = _choose(pictures, part)
     test = Predictions(indices, _probabilities(predictor, pictures, indices))
     prior = dict(zip(predictor.classes, predictor.network.blueprint.prior, strict=True))
     describes = f"These figures describe the model in {run}."
-    if seen := _count_trained_on(run, pictures, indices):
+    if seen := _count_trained_on(run, refit, pictures, indices):
         warning = f"The model was trained on {seen:,} of these {len(indices):,} pictures, which flatters it."
         logger.warning(warning)
         describes += f" {warning}"
@@ -63,37 +67,25 @@ def evaluate(
     }
     show_scores(metrics["test"])
     write_predictions(output / "predictions.csv", pictures, test)
-    (output / "figures" / "mistakes.png").unlink(
-        missing_ok=True
-    )  # an earlier evaluation's; this may have none
-    write_results(output, Findings(pictures, test, metrics, predictor.activation_maps), split=None)
+    # An earlier evaluation's would stay if this one makes no mistake.
+    (output / "figures" / "mistakes.png").unlink(missing_ok=True)
+    write_results(output, Findings(pictures, test, metrics, predictor.network.activation_maps), split=None)
     write_json(output / "metrics.json", metrics)
     logger.info(f"The report is in {output / 'report.html'}")
     return Evaluation(output.absolute(), metrics)
 
 
-def _with_classes_of(run: Path, options: DataOptions) -> DataOptions:
-    """Merge and leave out the classes that the run did. Its config is read as plain values."""
-    config = run / "config.yaml"
-    if not config.is_file():
-        return options
+def _read_config(run: Path) -> tuple[dict[str, list[str]], list[str], bool]:
+    """The run's data.merge, data.exclude and refit, read as plain values."""
+    path = run / "config.yaml"
+    if not path.is_file():
+        return {}, [], False
+    config = read_versioned_json(path, 1, yaml.safe_load)
     try:
-        data = yaml.safe_load(config.read_bytes())["data"]
-        merge = {str(new): [*map(str, olds)] for new, olds in data["merge"].items()}
-        exclude = [*map(str, data["exclude"])]
-    except (
-        OSError,
-        yaml.YAMLError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ) as error:
-        raise EvenmixError(
-            f"{config} is damaged. Restore it from a copy, or name {run / 'model'}."
-        ) from error
-    return replace(options, merge=options.merge or merge, exclude=[*exclude, *options.exclude])
+        merge = {str(new): [*map(str, olds)] for new, olds in config["data"]["merge"].items()}
+        return merge, [*map(str, config["data"]["exclude"])], bool(config["refit"])
+    except (KeyError, TypeError, AttributeError) as error:
+        raise EvenmixError(f"{path} is damaged. Restore it from a copy, or name {run / 'model'}.") from error
 
 
 def _choose(pictures: PictureSet, part: str | None) -> np.ndarray:
@@ -119,11 +111,11 @@ def _probabilities(predictor: Predictor, pictures: PictureSet, indices: np.ndarr
     return probabilities
 
 
-def _count_trained_on(run: Path, pictures: PictureSet, indices: np.ndarray) -> int | None:
-    """Files with the bytes of one in the run's training part; None where the split is not at hand."""
+def _count_trained_on(run: Path, refit: bool, pictures: PictureSet, indices: np.ndarray) -> int | None:
+    """Files with the bytes of one that the saved model learnt from; None where the split is not at hand."""
     try:
         entries = read_versioned_json(run / "split.json", newest_format=1)["pictures"]
-        trained = {digest for digest, _, part in entries if part == "train"}
+        trained = {digest for digest, _, part in entries if part == "train" or refit}
     except (EvenmixError, KeyError, TypeError, ValueError):
         return None
     return sum(pictures.digests[index] in trained for index in indices)

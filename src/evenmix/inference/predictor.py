@@ -23,7 +23,3 @@ class Predictor:
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
         """uint8 [n, size, size, 3] to float32 [n, classes]."""
         return self.network.classify(self._backbones(torch.from_numpy(pixels))).softmax(dim=1).numpy()
-
-    def activation_maps(self, pixels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        pictures = torch.from_numpy(pixels).permute(0, 3, 1, 2)
-        return self.network.activation_maps(pictures, torch.from_numpy(classes)).numpy()

@@ -1,12 +1,11 @@
 """The `model/` folder: weights as safetensors and a description as JSON. Loading runs no stored code."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
-from torch.overrides import TorchFunctionMode
 from xxhash import xxh3_128_hexdigest
 
 from evenmix.data.pictures import MAX_SIZE
@@ -46,7 +45,7 @@ def load_model(folder: Path) -> Network:
         weights = (folder / WEIGHTS).read_bytes()
         if xxh3_128_hexdigest(weights) != stored["weights_xxh3_128"]:
             raise ValueError(f"{WEIGHTS} is not the file that was saved with {DESCRIPTION}")
-        with _ZerosForRandom():
+        with torch.random.fork_rng(devices=[]):  # building draws weights; the caller keeps its seed
             network = Network(_blueprint(stored))
         network.load_state_dict(safetensors.torch.load(weights))
     except EvenmixError as error:
@@ -72,17 +71,3 @@ def _blueprint(stored: dict[str, Any]) -> Blueprint:
         if not is_valid:
             raise ValueError(f"{key!r} in {DESCRIPTION} is not valid")
     return Blueprint(stored["backbones"], stored["deep"], size, classes, stored["prior"])
-
-
-class _ZerosForRandom(TorchFunctionMode):
-    """Drawing weights that are about to be replaced takes longer than loading them."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func.__name__ in ("normal_", "uniform_", "kaiming_uniform_"):
-            tensor = args[0] if args else kwargs["tensor"]
-            tensor.detach().zero_()
-            return tensor
-        return func(*args, **kwargs)
