@@ -36,7 +36,7 @@ class Network(nn.Module):
     def __init__(self, blueprint: Blueprint, weights: Sequence[Path] | None = None) -> None:
         super().__init__()
         self.blueprint = blueprint
-        files = weights or [None] * len(blueprint.backbones)
+        files: Sequence[Path | None] = weights or [None] * len(blueprint.backbones)
         self.parts = [
             Backbone(name, blueprint.size, blueprint.deep, file)
             for name, file in zip(blueprint.backbones, files, strict=True)
@@ -54,7 +54,7 @@ class Network(nn.Module):
         nn.init.xavier_uniform_(self.head.weight)
         nn.init.zeros_(self.head.bias)
         self.fixed_norms: list[nn.Module] = []
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.classify(torch.cat([part(pictures) for part in self.parts], dim=1))

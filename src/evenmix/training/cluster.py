@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
@@ -45,11 +46,13 @@ def run_on_devices(config: Config, folder: RunFolder, command: str, started: flo
 
             run(config, folder, command, started, cards[0])
         return
-    job = {"config": config.to_plain(), "folder": str(folder.path), "command": command, "started": started}
-    job["config"]["trainer"]["devices"] = cards if isinstance(config.trainer.devices, list) else len(cards)
+    settings = config.to_plain()
+    job = {"config": settings, "folder": str(folder.path), "command": command, "started": started}
+    settings["trainer"]["devices"] = cards if isinstance(config.trainer.devices, list) else len(cards)
     with ExitStack() as stack:
         workers = [stack.enter_context(_start_worker(job, env)) for env in _environments(config, len(cards))]
-        stack.callback(lambda: [worker.kill() for worker in workers])
+        for worker in workers:
+            stack.callback(worker.kill)
         while None in (codes := [worker.poll() for worker in workers]) and not any(codes):
             time.sleep(0.1)
         if any(codes):
@@ -85,7 +88,7 @@ def _environments(config: Config, count: int) -> list[dict[str, str]]:
     return [shared | {"LOCAL_RANK": str(local), "RANK": str(node * count + local)} for local in range(count)]
 
 
-def _start_worker(job: dict[str, object], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+def _start_worker(job: Mapping[str, object], environment: dict[str, str]) -> subprocess.Popen[bytes]:
     worker = subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=subprocess.PIPE, env=environment)
     assert worker.stdin is not None
     worker.stdin.write(json.dumps(job).encode() + b"\n")

@@ -26,8 +26,16 @@ from evenmix.training.usage import EXAMPLES, train_parser
 logger = logging.getLogger(__name__)
 
 # What may differ when a run is resumed: where things are, not what is computed.
-MOVABLE = ("data.root", "data.test", "data.pictures", "model.weights", "checkpoint.every_n_steps")
-MOVABLE += ("trainer.accelerator", "trainer.devices", "trainer.num_nodes")
+MOVABLE = (
+    "data.root",
+    "data.test",
+    "data.pictures",
+    "model.weights",
+    "checkpoint.every_n_steps",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.num_nodes",
+)
 
 
 def train_command(arguments: Sequence[str]) -> None:

@@ -92,7 +92,10 @@ class Outputs:
         from evenmix.training.board import write_outcome
 
         folder, mixed = self.folder.path, self._mixed_samples()
-        metrics = self._metrics(outcome) | {"command": command, "seconds": time.time() - started}
+        metrics: dict[str, Any] = self._metrics(outcome) | {
+            "command": command,
+            "seconds": time.time() - started,
+        }
         findings = Findings(
             pictures=self.pictures,
             test=outcome.test,

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -73,7 +74,7 @@ def train(
 def _make_trainer(
     config: Config, data: PictureDataModule, hardware: Hardware, callbacks: list[Callback]
 ) -> Trainer:
-    arguments = config.trainer.to_plain() | {
+    arguments: dict[str, Any] = config.trainer.to_plain() | {
         "accelerator": hardware.device.type,
         "precision": hardware.precision,
         "max_epochs": config.trainer.max_epochs or -1,
