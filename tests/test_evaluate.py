@@ -107,6 +107,7 @@ def test_training_pictures_are_pointed_out(run, photos, tmp_path, capsys, withou
 def test_a_run_keeps_its_own_files(run, photos, capsys):
     (run / "config.yaml").write_text("format: 1\nrefit: false\ndata: {merge: {}, exclude: []}")
     before = files_of(run)
+    assert "is a file" in refusal(capsys, "evaluate", run, photos, "--output", run / "config.yaml")
     assert "run's own" in refusal(capsys, "evaluate", run, photos, "--output", run)
     assert "belongs to" in refusal(capsys, "predict", run, photos, "--output", run / "predictions.csv")
     for name in ("metrics.json", "report.json", "model/model.json"):

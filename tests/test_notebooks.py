@@ -20,4 +20,4 @@ def test_a_notebook_is_stored_clean_and_runs_without_warnings(path, tmp_path, mo
     NotebookClient(notebook, timeout=300).execute(cwd=tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
-    assert [output.text for output in outputs if "Warning" in output.get("text", "")] == []
+    assert [output for output in outputs if "Warning:" in str(output)] == []

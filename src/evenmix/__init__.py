@@ -1,5 +1,6 @@
 """Train an image classifier from a small, imbalanced set of photos."""
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,9 @@ __all__ = [
     "load",
     "train",
 ]
+
+# tqdm, which timm imports, says this in any notebook without ipywidgets. Its plain bars work there.
+warnings.filterwarnings("ignore", message="IProgress not found")
 
 # Imported on first use, because torch and Lightning take seconds.
 _HOMES = {

@@ -1,15 +1,17 @@
 """What the user sees while a command runs."""
 
 import logging
+from functools import partial
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from evenmix.results.wording import printable
 
-# Markup is off because file and class names may hold brackets.
-console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-error_console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+# Markup is off because file and class names may hold brackets. A notebook gets ordinary text too: rich's
+# own mode there makes a block of every print, and has no bars without ipywidgets.
+_console = partial(Console, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False)
+console, error_console = _console(), _console(stderr=True)
 
 
 def progress_bar() -> Progress:

@@ -39,6 +39,8 @@ def evaluate(
     started = time.monotonic()
     if (output / "config.yaml").exists() or (output / "split.csv").exists():
         raise EvenmixError(f"{output} holds a run's own results. Choose another output folder.")
+    if output.is_file():
+        raise EvenmixError(f"The output {output} is a file. Name a folder, for the report and its tables.")
     merge, exclude, refit = _read_config(run)
     as_trained = replace(
         options, size=predictor.size, merge=options.merge or merge, exclude=exclude + options.exclude
@@ -52,7 +54,7 @@ def evaluate(
         warning = f"The model was trained on {seen:,} of these {len(indices):,} pictures, which flatters it."
         logger.warning(warning)
         describes += f" {warning}"
-    metrics = {
+    metrics: dict[str, Any] = {
         "format": record.FORMAT,
         "classes": pictures.classes,
         "counts": {"test": record.count_classes(pictures, indices)},
