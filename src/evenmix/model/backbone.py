@@ -1,15 +1,15 @@
 """One timm model with its input scaling and its pooled read-out."""
 
 import inspect
+import math
 from pathlib import Path
-from typing import Any
 
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from evenmix.errors import EvenmixError
+from evenmix.model.zoo import create_body
 
 STAGES = 4  # of a convolutional network that are read
 TRANSFORMER_DEPTHS = (0.5, 0.75, 1.0)  # shares of its blocks after which a transformer is read
@@ -28,7 +28,7 @@ class Backbone(nn.Module):
     def __init__(self, name: str, side: int, deep: bool, weights: Path | None) -> None:
         super().__init__()
         self.name, self.deep = name, deep
-        self.body, self.side = _create(name, side, weights)
+        self.body, self.side = create_body(name, side, weights)
         for key, setting in (("mean", "mean"), ("deviation", "std")):
             self.register_buffer(key, 255 * torch.tensor(self.body.pretrained_cfg[setting]).view(3, 1, 1))
         readable = getattr(self.body, "forward_intermediates", None)
@@ -42,7 +42,8 @@ class Backbone(nn.Module):
             with torch.no_grad():
                 maps, pooled = self.eval().read(torch.zeros(1, 3, side, side))
         except (RuntimeError, AssertionError) as error:
-            raise EvenmixError(f"{name} cannot take data.size={side} ({error}). Try its own size.") from error
+            own = self.body.pretrained_cfg["input_size"][-1]
+            raise EvenmixError(f"{name} cannot take data.size={side} ({error}). Try {own}.") from error
         self.train()
         self.width = sum(part.shape[1] for part in pooled)
         # The features that are the mean of the last map, and the parts that the head fits separately.
@@ -80,55 +81,38 @@ class Backbone(nn.Module):
             (gradient,) = torch.autograd.grad((self.body.forward_head(last) * weights).sum(), last)
         evidence = (gradient * last).detach()
         if last.ndim == 3:
-            patches = evidence[:, getattr(self.body, "num_prefix_tokens", 0) :].sum(dim=2)
-            return patches.unflatten(1, (round(patches.shape[1] ** 0.5), -1))
+            side = math.isqrt(last.shape[1] - getattr(self.body, "num_prefix_tokens", 0))
+            return evidence[:, -(side**2) :].sum(dim=2).unflatten(1, (side, side))
         return evidence.sum(dim=3 if getattr(self.body, "output_fmt", "") == "NHWC" else 1)
 
     def train_last(self, stages: int) -> None:
         """Freeze all but the last stages, or a transformer's last blocks."""
-        groups = timm.models.group_parameters(
-            self.body, self.body.group_matcher(coarse=True), return_values=True
-        )
-        for number in sorted(groups)[: max(0, len(groups) - stages)]:
-            for parameter in groups[number]:
-                parameter.requires_grad_(False)
+        ends = [f"{level['module']}." for level in getattr(self.body, "feature_info", ())]
+        if stages and not ends:
+            raise EvenmixError(f"timm does not name the stages of {self.name}. Set model.train_stages=null.")
+        parameters: list[nn.Parameter] = []  # from input to output
+        before_end = {}
+        for name, module in self.body.named_modules(remove_duplicate=False):
+            parameters += module.parameters(recurse=False)
+            before_end |= {end: len(parameters) for end in ends if f"{name}.".startswith(end)}
+        # A stage that only pools is not counted.
+        starts = [len(parameters), *sorted({0, *before_end.values()}, reverse=True)[1:]]
+        for parameter in parameters[: starts[min(stages, len(starts) - 1)]]:
+            parameter.requires_grad_(False)
+
+    @torch.enable_grad()
+    def freeze_unread(self) -> None:
+        """Layers after the deepest one that is read get no gradient, which DDP does not allow."""
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        was_training = self.training
+        features = self.eval()(self.mean.new_zeros(1, 3, self.side, self.side))
+        self.train(was_training)
+        if features.requires_grad:
+            gradients = torch.autograd.grad(features.sum(), trained, allow_unused=True)
+            trained = [one for one, gradient in zip(trained, gradients, strict=True) if gradient is None]
+        for parameter in trained:
+            parameter.requires_grad_(False)
 
 
 def _mean(grid: Tensor) -> Tensor:
     return grid.mean(dim=(2, 3))
-
-
-def _create(name: str, side: int, weights: Path | None) -> tuple[Any, int]:
-    """The model, and the side nearest to `side` that its patches divide."""
-    settings = pretrained_settings(name)
-    options: dict[str, Any] = {"num_classes": 0}
-    if settings.fixed_input_size:
-        if patch := next(
-            (int(part[5:]) for part in settings.architecture.split("_") if part[:5] == "patch"), 0
-        ):
-            side = max(1, round(side / patch)) * patch
-        options["img_size"] = side
-    if weights is None:
-        return timm.create_model(name, **options), side
-    try:
-        overlay = {"file": str(weights), "custom_load": weights.suffix == ".npz"}
-        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options), side
-    except Exception as error:  # each file format fails in its own way
-        reason = str(error).strip().partition("\n")[0]
-        raise EvenmixError(
-            f"{weights} does not hold the weights of {name} ({reason}). Check model.weights."
-        ) from error
-
-
-def pretrained_settings(name: str) -> Any:
-    """Only timm's own names are taken: a `hf-hub:` or `local-dir:` name would build from a stranger's config."""
-    try:
-        settings = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
-    except RuntimeError:  # an unknown tag
-        settings = None
-    if settings is None:
-        from difflib import get_close_matches
-
-        nearest = get_close_matches(name, timm.list_pretrained(), n=3, cutoff=0)
-        raise EvenmixError(f"timm has no model {name!r}. The nearest are {', '.join(nearest)}.")
-    return settings

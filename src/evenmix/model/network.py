@@ -80,13 +80,14 @@ class Network(nn.Module):
 
     def freeze(self, train_stages: int | None, freeze_norm: bool) -> None:
         """Batch norm in a frozen stage always keeps its statistics."""
-        if train_stages is not None:
-            for part in self.parts:
+        for part in self.parts:
+            if train_stages is not None:
                 part.train_last(train_stages)
+            part.freeze_unread()
         self.fixed_norms = [
             module
             for module in self.modules()
-            if isinstance(module, nn.BatchNorm2d)
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d)
             and (freeze_norm or not any(parameter.requires_grad for parameter in module.parameters()))
         ]
         self.train(self.training)

@@ -58,6 +58,7 @@ class OptimOptions:
     def rate_factor(self, steps_done: int, steps: float) -> float:
         """The multiple of `lr` for the next step."""
         rising = self.warmup * steps if self.warmup else 0
+        require(rising < math.inf, "optim.warmup", self.warmup, "0 when the Trainer has no last step")
         if steps_done < rising:
             shape = min(1, (steps_done + 1) / rising)
         elif self.schedule == "cosine":

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from evenmix.errors import EvenmixError
-from evenmix.model.backbone import pretrained_settings
 from evenmix.model.options import ModelOptions
+from evenmix.model.zoo import pretrained_settings
 
 FILE_NAME = "model.safetensors"
 

@@ -1,13 +1,12 @@
 """The typed schema of a run's settings. Parsing builds dataclasses from plain values and runs nothing else."""
 
-import inspect
+import ast
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from difflib import SequenceMatcher
-from typing import Any, cast
-
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, get_type_hints
 
 from evenmix.data.augment import Augmentation
 from evenmix.data.balance import Balancing
@@ -19,12 +18,14 @@ from evenmix.methods import Method, require
 from evenmix.model.losses import BalancedSoftmax, Loss
 from evenmix.model.options import ModelOptions, OptimOptions
 from evenmix.model.prior import check_aim, follows_aim
+from evenmix.training.values import typed_value
 
 # Arguments of Lightning's Trainer that a run sets itself.
 OWN_TRAINER_KEYS = {
     *("logger", "callbacks", "plugins", "default_root_dir", "model_registry", "barebones"),
     *("enable_checkpointing", "enable_model_summary", "num_sanity_val_steps"),
 }
+USUAL_NAMES = {"epochs": "trainer.max_epochs", "gpus": "trainer.devices", "learning_rate": "optim.lr"}
 
 
 @dataclass
@@ -86,6 +87,7 @@ class Config:
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed", self.seed, f"from 0 to {2**32 - 1}")
+        require(self.folds is None or self.folds > 1, "folds", self.folds, "2 or more, or null")
         check_aim(self.aim)
         self.planner()
         if not self.trains and self.numMixUp > 1:
@@ -137,6 +139,10 @@ def parse_config(values: Mapping[str, Any]) -> Config:
     parsed = _typed(Config, parsed, "")
     for key in values.keys() - parsed.keys():
         section, kind = values[key], type(defaults[key])
+        if isinstance(section, str) and key not in ("data", "trainer", "checkpoint"):
+            raise EvenmixError(
+                f"In a file, choose {key} under `defaults:`, as `- override /{key}: {section}`."
+            )
         if not isinstance(section, Mapping):
             raise EvenmixError(
                 f"{key} is a group of keys. Set one of them, such as {key}.{fields(kind)[0].name}=…."
@@ -163,28 +169,29 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 def _typed(kind: type, values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     if unknown := values.keys() - {one.name for one in fields(kind)}:
         key = min(map(str, unknown))
+        if "." in key:
+            raise EvenmixError(f"In a file, write each part of {key} on a line of its own, indented.")
         while isinstance(inner := values.get(key.rpartition(".")[2]), Mapping) and inner:
             key, values = f"{key}.{next(iter(inner))}", inner
         raise _unknown_key(prefix + key, [prefix + one.name for one in fields(kind)])
-    typed = OmegaConf.structured(kind)
-    for key, value in values.items():
-        try:
-            typed[key] = value
-        except OmegaConfBaseException as error:
-            reason = str(error).partition("\n")[0]
-            raise EvenmixError(f"{prefix}{key}={value} has the wrong type. {reason}.") from error
-    # Left unresolved: a `${…}` in a stored config is text.
-    plain = cast(dict[str, Any], OmegaConf.to_container(typed, resolve=False))
-    return {key: plain[key] for key in values}
+    kinds = get_type_hints(kind)
+    return {key: typed_value(prefix + key, value, kinds[key]) for key, value in values.items()}
+
+
+def trainer_arguments() -> set[str]:
+    """Read from Lightning's source, since importing it takes seconds."""
+    package = find_spec("lightning")
+    assert package is not None and package.origin is not None
+    tree = ast.parse((Path(package.origin).parent / "pytorch/trainer/trainer.py").read_bytes())
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    return {one.arg for one in next(node for node in functions if node.name == "__init__").args.kwonlyargs}
 
 
 def _with_others(section: dict[str, Any]) -> dict[str, Any]:
     early = {one.name for one in fields(TrainerOptions)} - {"others"}
     others = {key: value for key, value in section.items() if key not in early}
     if others:
-        from lightning.pytorch import Trainer
-
-        arguments = inspect.signature(Trainer).parameters.keys()
+        arguments = trainer_arguments()
         if own := others.keys() & OWN_TRAINER_KEYS:
             raise EvenmixError(
                 f"evenmix sets trainer.{min(own)} itself. For that, use your own Trainer from Python."
@@ -211,4 +218,7 @@ def _unknown_key(key: str, siblings: Iterable[str]) -> EvenmixError:
         return whole + 2 * last
 
     known = {*siblings, *dict(flatten(defaults.to_plain())), *vars(defaults), "resume", "hydra.run.dir"}
-    return EvenmixError(f"Nothing reads {key}. Did you mean {max(sorted(known), key=likeness)}?")
+    if isinstance(method, Method):
+        known |= {f"{group}.{one.name}" for kind in method.choices.values() for one in fields(kind)}
+    nearest = USUAL_NAMES.get(key.rpartition(".")[2]) or max(sorted(known), key=likeness)
+    return EvenmixError(f"Nothing reads {key}. Did you mean {nearest}?")

@@ -1,0 +1,240 @@
+"""Backbones, their weights, their frozen features and the choice of hardware."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from evenmix.data.options import DataOptions
+from evenmix.data.pictures import load_pictures
+from evenmix.data.synthetic import draw_pictures
+from evenmix.errors import EvenmixError
+from evenmix.model import features
+from evenmix.model.building import fit_network_head, new_network
+from evenmix.model.hardware import Hardware, choose_hardware
+from evenmix.model.network import Blueprint, Network
+from evenmix.model.options import ModelOptions
+from evenmix.model.weights import find_weights
+
+CPU = Hardware(torch.device("cpu"), "32-true")
+PIXELS = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
+BATCH = torch.from_numpy(PIXELS).permute(0, 3, 1, 2)
+
+
+def network_of(*names, deep=True, size=32, weights=None, seed=0):
+    torch.manual_seed(seed)
+    return Network(Blueprint(list(names), deep, size, list("abc"), [1 / 3] * 3), weights).eval()
+
+
+def trained_names(network):
+    return [name for name, one in network.parts[0].body.named_parameters() if one.requires_grad]
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return draw_pictures(tmp_path_factory.mktemp("photos"), {"a": 9, "b": 7, "c": 5}, side=48, seed=0)
+
+
+@pytest.fixture(scope="module")
+def pictures(photos):
+    return load_pictures(DataOptions(str(photos), size=32))
+
+
+@pytest.mark.parametrize("deep", [True, False])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("test_resnet", "test_convnext", "test_efficientnet", "mobilenetv3_small_050", "test_mambaout"),
+        *("test_maxvit", "test_vit", "test_vit3", "test_vit_relpos", "eva02_tiny_patch14_224", "pit_ti_224"),
+    ],
+)
+def test_any_family_predicts_explains_and_trains_its_last_stage(name, deep):
+    network = network_of(name, deep=deep)
+    with torch.no_grad():
+        torch.testing.assert_close(network(BATCH), torch.cat([network(one) for one in BATCH.split(2)]))
+    maps = network.activation_maps(PIXELS, np.arange(5) % 3)
+    assert maps.shape == (5, 28, 28)
+    assert np.isfinite(maps).all()
+    network.freeze(1, freeze_norm=False)
+    network.train()(BATCH).sum().backward()
+    parameters = list(network.backbones.parameters())
+    assert all(one.grad is not None for one in parameters if one.requires_grad)  # or DDP stops
+    assert 5 < len(trained_names(network)) < len(parameters)
+
+
+@pytest.mark.parametrize(
+    ("stages", "expected"),
+    [
+        (0, ""),
+        (2, "layer3 layer4"),
+        (4, "layer1 layer2 layer3 layer4"),
+        (9, "bn1 conv1 layer1 layer2 layer3 layer4"),
+    ],
+)
+def test_train_stages_counts_from_the_end_and_frozen_norms_stand_still(stages, expected):
+    network = network_of("test_resnet")
+    network.freeze(stages, freeze_norm=False)
+    assert {name.split(".")[0] for name in trained_names(network)} == set(expected.split())
+    network.train()(BATCH)
+    moved = [name for name, count in network.parts[0].body.named_buffers() if "tracked" in name and count]
+    assert {name.split(".")[0] for name in moved} == set(expected.split())
+    network.freeze(stages, freeze_norm=True)
+    assert not any(one.training for one in network.train().modules() if isinstance(one, torch.nn.BatchNorm2d))
+
+
+@pytest.mark.parametrize("deep", [True, False])
+def test_an_activation_map_averages_to_its_share_of_the_logit(deep):
+    [backbone] = network_of("test_resnet", deep=deep, size=64).parts
+    pictures = torch.rand(2, 3, 64, 64) * 255
+    last = backbone.read(pictures)[0]
+    weights = torch.randn(2, backbone.width)
+    on_last = weights[:, -2 * last.shape[1] : -last.shape[1]] if deep else weights / 4
+    expected = torch.einsum("nchw,nc->nhw", last, on_last)
+    torch.testing.assert_close(backbone.evidence(pictures, weights), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_wrong_name_or_size_is_told():
+    with pytest.raises(EvenmixError, match=r"nearest are .*resnet18\.tv_in1k"):
+        network_of("resnet18.tv_1k")
+    with pytest.raises(EvenmixError, match="timm has no model"):
+        network_of("local-dir:somewhere")
+    with pytest.raises(EvenmixError, match=r"cannot take data\.size=2 "):
+        network_of("test_convnext", size=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "file_name", "classes"),
+    [("test_resnet", "w.pth", 1000), ("test_convnext", "w.safetensors", 7), ("test_vit", "w.pt", 0)],
+)
+def test_weights_from_a_file_give_timms_features(tmp_path, caplog, name, file_name, classes):
+    original = timm.create_model(name, num_classes=classes).eval()
+    file = tmp_path / file_name
+    (save_file if file.suffix == ".safetensors" else torch.save)(original.state_dict(), file)
+    files = find_weights(ModelOptions([name], [str(file)]))
+    [backbone] = network_of(name, deep=False, size=160, weights=files, seed=1).parts
+    pictures = torch.rand(2, 3, 160, 160)
+    mean, deviation = (torch.tensor(original.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+    expected = original.forward_head(
+        original.forward_features((pictures - mean) / deviation), pre_logits=True
+    )
+    torch.testing.assert_close(backbone(255 * pictures), expected, atol=1e-4, rtol=1e-4)
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("fault", ["another family", "prefixed", "partial", "deeper", "a web page"])
+def test_wrong_weights_never_leave_layers_random(tmp_path, fault):
+    right = timm.create_model("test_resnet").state_dict()
+    wrong = {
+        "another family": timm.create_model("test_vit").state_dict(),
+        "prefixed": {f"backbone.{key}": value for key, value in right.items()},
+        "partial": {key: value for key, value in right.items() if not key.startswith("layer4")},
+        "deeper": right | {"layer4.1.conv1.weight": torch.zeros(1)},
+    }
+    file = tmp_path / "w.pth"
+    torch.save(wrong[fault], file) if fault in wrong else file.write_text("<html>Sign in</html>")
+    with pytest.raises(EvenmixError, match="does not hold the weights of test_resnet"):
+        network_of("test_resnet", weights=[file])
+
+
+def test_missing_weights_stop_the_run(tmp_path):
+    with pytest.raises(EvenmixError, match="There is no file"):
+        find_weights(ModelOptions(weights=[str(tmp_path / "w.pth")]))
+    script = "from evenmix.model.weights import *; find_weights(ModelOptions())"
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], env=offline, capture_output=True, text=True)
+    assert "EvenmixError: Cannot download the weights of resnet18.tv_in1k" in done.stderr
+
+
+def test_frozen_features_are_the_networks_own_and_the_fitted_head_reads_them(pictures):
+    network, everything = network_of("test_resnet", "test_vit"), np.arange(len(pictures))
+    for norm in network.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            for values in (norm.weight.data, norm.bias.data, norm.running_mean, norm.running_var):
+                values.uniform_(0.5, 1.5)
+    batch = torch.from_numpy(pictures.pixels[everything]).permute(0, 3, 1, 2)
+    found = features.extract(network, pictures, everything, CPU, cached=True)
+    fit_network_head(network, pictures, everything, CPU, seed=0)
+    with torch.no_grad():
+        np.testing.assert_allclose(found[:], torch.cat([part(batch) for part in network.parts], 1), atol=1e-3)
+        np.testing.assert_allclose(
+            features.probabilities(network, found, 21), network(batch).softmax(1), atol=1e-3
+        )
+
+
+def test_the_feature_cache_goes_by_content_weights_size_and_precision(
+    photos, pictures, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("EVENMIX_CACHE", str(tmp_path))
+    computed, compute = [], features._compute
+    monkeypatch.setattr(
+        features, "_compute", lambda *given: computed.append(len(given[2])) or compute(*given)
+    )
+
+    def work(network, source=pictures, count=21, hardware=CPU):
+        computed.clear()
+        rows = features.extract(network, source, np.arange(count), hardware, cached=True)[:]
+        done = sum(computed)
+        assert (rows == features.extract(network, source, np.arange(count), hardware, cached=False)[:]).all()
+        return done
+
+    network = network_of("test_resnet")
+    assert [work(network, count=18), work(network), work(network)] == [18, 3, 0]
+    assert work(network, replace(pictures, names=pictures.names[::-1], labels=pictures.labels[::-1])) == 0
+    assert work(network, replace(pictures, digests=["edited", *pictures.digests[1:]])) == 1
+    assert work(network_of("test_resnet", seed=1)) == 21
+    assert work(network_of("test_resnet", deep=False)) == 21
+    assert work(network_of("test_resnet", size=40), load_pictures(DataOptions(str(photos), size=40))) == 21
+    assert work(network, hardware=replace(CPU, precision="bf16-mixed")) == 21
+
+    torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "w.pth")
+    options = ModelOptions(["test_resnet"], [str(tmp_path / "w.pth")])
+    assert [work(new_network(options, pictures, np.ones(3) / 3, seed)) for seed in (0, 1)] == [21, 0]
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def pretend(cards=(), mps=False, avx512_bf16=False, amx=False, onednn=True):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(cards))
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(cards))
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: cards[device.index])
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: avx512_bf16)
+        monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
+        monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: onednn)
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("has", "asked", "device", "precision"),
+    [
+        ({}, (), "cpu", "32-true"),  # oneDNN says yes to emulated bf16
+        ({"avx512_bf16": True}, (), "cpu", "bf16-mixed"),
+        ({"amx": True}, (), "cpu", "bf16-mixed"),
+        ({"amx": True, "onednn": False}, (), "cpu", "32-true"),
+        ({"amx": True}, ("auto", 32), "cpu", "32-true"),
+        ({"mps": True}, ("gpu",), "mps", "32-true"),
+        ({"cards": [(7, 5), (9, 0)]}, (), "cuda:0", "16-mixed"),
+        ({"cards": [(7, 5), (9, 0)]}, ("gpu", "auto", 1), "cuda:1", "bf16-mixed"),
+        ({"cards": [(9, 0)]}, ("cpu",), "cpu", "32-true"),
+    ],
+)
+def test_the_hardware_decides_device_and_precision(machine, has, asked, device, precision):
+    machine(**has)
+    assert choose_hardware(*asked) == Hardware(torch.device(device), precision)
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [(("mps",), "one of: cuda, cpu"), (("cuda", "auto", 1), "1 CUDA"), (("cpu", 64), "32-true")],
+)
+def test_hardware_that_is_not_there_is_refused(machine, asked, message):
+    machine(cards=[(9, 0)])
+    with pytest.raises(EvenmixError, match=message):
+        choose_hardware(*asked)
