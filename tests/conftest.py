@@ -18,3 +18,18 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the real photos are not here; set EVENMIX_TEST_DATA to their folder")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def tinted(tmp_path_factory):
+    from small_runs import draw_tinted
+
+    return draw_tinted(tmp_path_factory.mktemp("tinted"))
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing the figures takes most of a small run's time."""
+    import evenmix.inference.evaluate  # so that it does not import the stand-in, and keep it
+
+    monkeypatch.setattr(evenmix.results.report, "write_results", lambda *_: None)

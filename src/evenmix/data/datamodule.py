@@ -92,6 +92,8 @@ class PictureDataModule(LightningDataModule):
         self._rank, self._devices, self._plan = trainer.global_rank, trainer.world_size, None
         if stage != "fit":
             return
+        # A new Trainer starts at 0. A checkpoint is loaded after this.
+        self.position = trainer.fit_loop.total_batch_idx + 1
         if self.batch_size < 2 * self._devices:
             raise EvenmixError(
                 f"A batch of {self.batch_size} is too small for {self._devices} devices: batch norm needs two "

@@ -29,6 +29,13 @@ _LITTER = {
     "thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "recycler", "system volume information",
     "@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot",
 }  # fmt: skip
+# What evenmix's own commands leave among the pictures, by the files that mark such a folder.
+_RESULTS = {
+    ("config.yaml", "sources.json"): {"figures", "predictions.csv", "split.csv", "suspects.csv"},
+    ("report.html", "predictions.csv"): {"figures", "predictions.csv"},
+    ("comparison.html",): {"comparison.png", "comparison.csv"},
+}
+_RESULT_NAMES = set[str]().union(*_RESULTS.values())
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,13 @@ class Contents:
 
 def is_litter(name: str) -> bool:
     return name.startswith(_LITTER_PREFIXES) or name.lower() in _LITTER
+
+
+def _is_result(folder: str, name: str) -> bool:
+    return name in _RESULT_NAMES and any(
+        name in names and all(Path(folder, mark).is_file() for mark in marks)
+        for marks, names in _RESULTS.items()
+    )
 
 
 def extension(name: str) -> str:
@@ -76,7 +90,7 @@ def scan(root: Path) -> Contents:
                             f"{root} holds more than {MAX_FILES:,} files. Name the folder of the pictures."
                         )
                     name = entry.name
-                    if is_litter(name):
+                    if is_litter(name) or _is_result(folder, name):
                         continue
                     if entry.is_dir():
                         real = os.path.realpath(entry.path)

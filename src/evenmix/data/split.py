@@ -87,11 +87,17 @@ def fold_splits(pictures: PictureSet, options: DataOptions, folds: int, seed: in
     return splits
 
 
-def write_split(path: Path, pictures: PictureSet, split: Split) -> None:
-    """Write split.csv and, beside it, the parts by content, which still match after files are renamed."""
-    rows = sorted((i, part) for part in PARTS for i in getattr(split, part).tolist())
+def write_split(path: Path, pictures: PictureSet, *splits: Split) -> None:
+    """Write split.csv and, beside it, the parts by content, which still match after files are renamed.
+
+    Several splits are folds: each picture is then listed as `test`, with the fold that tests it.
+    """
+    folds = {i: [n] for n, split in enumerate(splits, 1) for i in split.test.tolist() if len(splits) > 1}
+    parts = {i: part for part in PARTS for split in splits for i in getattr(split, part).tolist()}
+    rows = sorted(parts.items())
     labels = [pictures.classes[label] for label in pictures.labels]
-    write_csv(path, ["path", "label", "part"], [(pictures.names[i], labels[i], part) for i, part in rows])
+    header = ["path", "label", "part", *(["fold"] if folds else [])]
+    write_csv(path, header, [(pictures.names[i], labels[i], part, *folds.get(i, [])) for i, part in rows])
     entries = [(pictures.digests[i], pictures.names[i], part) for i, part in rows]
     write_bytes(path.with_suffix(".json"), json.dumps({"format": 1, "pictures": entries}).encode())
 

@@ -85,7 +85,7 @@ def _read_config(run: Path) -> tuple[dict[str, list[str]], list[str], bool]:
     config = read_versioned_json(path, 1, yaml.safe_load)
     try:
         merge = {str(new): [*map(str, olds)] for new, olds in config["data"]["merge"].items()}
-        return merge, [*map(str, config["data"]["exclude"])], bool(config["refit"])
+        return merge, [*map(str, config["data"]["exclude"])], bool(config["refit"] or config.get("folds"))
     except (KeyError, TypeError, AttributeError) as error:
         raise EvenmixError(f"{path} is damaged. Restore it from a copy, or name {run / 'model'}.") from error
 

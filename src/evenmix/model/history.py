@@ -21,11 +21,16 @@ def diverged(where: str) -> EvenmixError:
 class History:
     def __init__(self) -> None:
         self.curves: dict[str, list[tuple[int, float]]] = {}  # name: (step, value)
+        self._batches: list[Tensor] = []  # of the step under way
         self._unread: list[tuple[int, float, Tensor]] = []
 
-    def add_step(self, step: int, loss: Tensor, accuracy: Tensor, rate: float) -> None:
-        self._unread.append((step, rate, torch.stack([loss, accuracy])))
-        if loss.is_cpu or len(self._unread) >= STEPS_PER_READ:
+    def add_batch(self, loss: Tensor, accuracy: Tensor) -> None:
+        self._batches.append(torch.stack([loss, accuracy]))
+
+    def end_step(self, step: int, rate: float) -> None:
+        values, self._batches = torch.stack(self._batches).mean(dim=0), []
+        self._unread.append((step, rate, values))
+        if values.is_cpu or len(self._unread) >= STEPS_PER_READ:
             self.flush()
 
     def add(self, step: int, values: dict[str, float]) -> None:
@@ -45,6 +50,9 @@ class History:
             distributed.all_reduce(values.div_(distributed.get_world_size()))
         for (step, rate, _), (loss, accuracy) in zip(unread, values.tolist(), strict=True):
             self.add(step, {"loss/train": loss, "accuracy/train": accuracy, "learning_rate": rate})
+
+    def has_validated(self, step: int) -> bool:
+        return PREFERENCE in self.curves and self.curves[PREFERENCE][-1][0] == step
 
     def best_step(self) -> int:
         """The earliest, where validations tie."""

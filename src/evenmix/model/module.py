@@ -8,12 +8,12 @@ from typing import Any, Self
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 
 from evenmix.data.datamodule import Batch, PictureDataModule
 from evenmix.errors import EvenmixError
 from evenmix.inference.saved import save_model
-from evenmix.model.building import fit_network_head, new_network
+from evenmix.model.building import fit_network_head, freeze_unread, new_network
 from evenmix.model.hardware import Hardware, choose_hardware
 from evenmix.model.history import History
 from evenmix.model.losses import BalancedSoftmax, Loss
@@ -48,6 +48,7 @@ class Classifier(LightningModule):
         self.save_hyperparameters(ignore="network", logger=False)
         self.network = network or Network(Blueprint(**blueprint))
         self.network.freeze(model["train_stages"], model["freeze_norm"])
+        freeze_unread(self.network)
         self.loss = Loss.choices[loss["name"]](**{key: loss[key] for key in loss.keys() - {"name"}})
         self.optim = OptimOptions(**optim)
         prior = self.network.blueprint.prior
@@ -107,6 +108,8 @@ class Classifier(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_fit_start(self) -> None:
+        if not (self.trainer.ckpt_path or self.global_step):  # a new Trainer counts from the first step
+            self.history, self.best_weights, self._stopped_in = History(), {}, None
         self.trainer.should_stop = self._stopped_in == self.planned_steps  # a longer plan trains on
         alone = self.trainer.world_size == 1 and self.trainer.accumulate_grad_batches == 1
         self._train_forward = fast_training(
@@ -119,14 +122,14 @@ class Classifier(LightningModule):
         weight = batch.weight * self.trainer.world_size
         loss = self.loss(logits, batch.targets, self.excess).sum() * weight
         accuracy = (logits.argmax(dim=1) == batch.targets.argmax(dim=1)).sum() * weight
-        rate = self.trainer.optimizers[0].param_groups[0]["lr"]
-        self.history.add_step(self.global_step + 1, loss.detach(), accuracy, rate)
+        self.history.add_batch(loss.detach(), accuracy)
         if self.trainer.loggers or self.trainer.progress_bar_callback:
             self.log("loss/train", loss, prog_bar=True, batch_size=1)
         return loss
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)
+        self.history.end_step(self.global_step + 1, self.trainer.optimizers[0].param_groups[0]["lr"])
         if self.global_step + 1 >= self.last_step:
             self.trainer.should_stop = True  # which has Lightning validate the last step too
 
@@ -139,7 +142,7 @@ class Classifier(LightningModule):
     def on_validation_epoch_end(self) -> None:
         scores = self._log_tallies("val")
         is_whole = not self.trainer.sanity_checking or self.trainer.num_sanity_val_steps == math.inf
-        if self.trainer.state.fn != "fit" or not is_whole:
+        if self.trainer.state.fn != "fit" or not is_whole or self.history.has_validated(self.global_step):
             return
         self.history.add(self.global_step, scores)
         since_best = self.history.validations_since_best()
@@ -150,6 +153,11 @@ class Classifier(LightningModule):
 
     def on_test_epoch_end(self) -> None:
         self._log_tallies("test")
+
+    def on_train_end(self) -> None:
+        if self.trainer.world_size > 1:  # each device's batch norm has seen its own share of the last step
+            for buffer in self.network.buffers():
+                distributed.broadcast(buffer, 0)
 
     def on_fit_end(self) -> None:
         del self._train_forward
@@ -176,6 +184,8 @@ class Classifier(LightningModule):
         stored = checkpoint["evenmix"]
         if stored["format"] > CHECKPOINT_FORMAT:
             raise EvenmixError("This checkpoint comes from a later evenmix. Upgrade evenmix.")
+        if checkpoint["hyper_parameters"]["blueprint"] != self.hparams["blueprint"]:
+            raise EvenmixError("This checkpoint is of another network or other classes. Use the run's own.")
         self.history.curves, self.best_weights = stored["history"], stored["best_weights"]
         self._stopped_in = stored["stopped_in"]
 

@@ -11,6 +11,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from torch.utils.tensorboard import RecordWriter, summary
 
 from evenmix.storage import append_bytes, write_bytes
+from evenmix.training.folder import without_secrets
 
 # SummaryWriter would write from a thread, where a full disk ends in a traceback, and to a new file on resuming.
 EVENTS = "events.out.tfevents.evenmix"
@@ -39,7 +40,10 @@ def write_outcome(
     folder: Path, settings: Mapping[str, Any], scores: Mapping[str, float], mixed: np.ndarray | None
 ) -> None:
     """The hyperparameters with the final scores, and mixed pictures, uint8 [n, side, side, 3]."""
-    plain = {key: value if isinstance(value, int | float) else str(value) for key, value in settings.items()}
+    plain = {
+        key: value if isinstance(value, int | float) else without_secrets(str(value))
+        for key, value in settings.items()
+    }
     summaries = [*summary.hparams(plain, dict(scores)), *(summary.scalar(*score) for score in scores.items())]
     if mixed is not None:
         summaries.append(summary.image("mixed_pictures", mixed, dataformats="NHWC"))

@@ -13,6 +13,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from evenmix.errors import EvenmixError
 from evenmix.storage import write_bytes
+from evenmix.training.cluster import from_each_process
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class WholeFileIO(TorchCheckpointIO):
                 if damaged := archive.testzip():
                     raise ValueError(damaged)
             checkpoint: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-            checkpoint["evenmix"]["format"]
+            checkpoint["evenmix"]["format"] += 0  # fails unless it is one of ours
         except Exception as error:  # a damaged file fails in many ways
             raise EvenmixError(
                 f"{path} is damaged, or holds more than weights and numbers. Restore it from a copy, "
@@ -50,10 +51,7 @@ class Checkpoints(Callback):
         self._saved_step, self._saved_time, self._is_due = 0, time.monotonic(), False
 
     def to_resume(self) -> Path | None:
-        exists = [self.path.exists()]
-        if torch.distributed.is_initialized():
-            exists *= torch.distributed.get_world_size()
-            torch.distributed.all_gather_object(exists, exists[0])
+        exists = from_each_process(self.path.exists())
         if any(exists) and not all(exists):
             raise EvenmixError(f"Only some machines have {self.path}. Copy the run's folder to each of them.")
         return self.path if exists[0] else None

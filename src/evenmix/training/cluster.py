@@ -6,20 +6,26 @@ These workers get one run's settings, and share its feature extraction too.
 
 import json
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping
+import traceback
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from evenmix.errors import EvenmixError
 from evenmix.terminal import console, error_console, show_log
 from evenmix.training.config import Config, parse_config
 from evenmix.training.folder import RunFolder
+
+FAILED = 1  # a worker's exit status once it has left its reason
 
 
 def node_rank(config: Config) -> int:
@@ -38,28 +44,44 @@ def is_writer(config: Config) -> bool:
     return node_rank(config) == 0
 
 
+def from_each_process(value: object) -> list[object]:
+    from torch import distributed
+
+    if not distributed.is_initialized():
+        return [value]
+    values = [value] * distributed.get_world_size()
+    distributed.all_gather_object(values, value)
+    return values
+
+
 def run_on_devices(config: Config, folder: RunFolder, command: str, started: float) -> None:
-    cards = _cards(config)
-    if len(cards) * config.trainer.num_nodes == 1:
-        with folder.recording():
+    with folder.recording() if is_writer(config) else nullcontext():
+        cards = _cards(config)
+        if len(cards) * config.trainer.num_nodes == 1:
             from evenmix.training.run import run
 
             run(config, folder, command, started, cards[0])
-        return
-    settings = config.to_plain()
-    job = {"config": settings, "folder": str(folder.path), "command": command, "started": started}
-    settings["trainer"]["devices"] = cards if isinstance(config.trainer.devices, list) else len(cards)
-    with ExitStack() as stack:
-        workers = [stack.enter_context(_start_worker(job, env)) for env in _environments(config, len(cards))]
-        for worker in workers:
-            stack.callback(worker.kill)
+        else:
+            settings = config.to_plain()
+            settings["trainer"]["devices"] = cards if isinstance(config.trainer.devices, list) else len(cards)
+            job = {"config": settings, "folder": str(folder.path), "command": command, "started": started}
+            _run_workers(job, _environments(config, len(cards)))
+
+
+def _run_workers(job: dict[str, Any], environments: list[dict[str, str]]) -> None:
+    """Tell the first failure alone: the others follow from it."""
+    with TemporaryDirectory(prefix="evenmix-") as scratch, ExitStack() as stack:
+        reason, workers = Path(scratch, "reason"), []
+        for environment in environments:
+            workers.append(stack.enter_context(_start_worker(job | {"reason": str(reason)}, environment)))
+            stack.callback(workers[-1].kill)
         while None in (codes := [worker.poll() for worker in workers]) and not any(codes):
             time.sleep(0.1)
         if any(codes):
-            time.sleep(1)  # lets the first worker record the reason
-            reason = folder.path / "error.txt"
+            was_killed = set(codes) - {None, 0, FAILED}
+            text = reason.read_text("utf-8") if reason.exists() and not was_killed else ""
             raise EvenmixError(
-                reason.read_text("utf-8").strip() if reason.exists() else "A worker process failed."
+                text or "A worker process was killed, perhaps for lack of memory or disk space."
             )
 
 
@@ -88,7 +110,7 @@ def _environments(config: Config, count: int) -> list[dict[str, str]]:
     return [shared | {"LOCAL_RANK": str(local), "RANK": str(node * count + local)} for local in range(count)]
 
 
-def _start_worker(job: Mapping[str, object], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+def _start_worker(job: dict[str, Any], environment: dict[str, str]) -> subprocess.Popen[bytes]:
     worker = subprocess.Popen([sys.executable, "-P", "-m", __name__], stdin=subprocess.PIPE, env=environment)
     assert worker.stdin is not None
     worker.stdin.write(json.dumps(job).encode() + b"\n")
@@ -96,38 +118,54 @@ def _start_worker(job: Mapping[str, object], environment: dict[str, str]) -> sub
     return worker
 
 
-def _work() -> None:
-    job = json.loads(sys.stdin.buffer.readline())
-
-    def end_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)  # returns when the pipe closes, also after a SIGKILL
-        os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+def _work(job: dict[str, Any]) -> None:
     config, folder = parse_config(job["config"]), RunFolder(Path(job["folder"]))
     is_first = os.environ["RANK"] == "0"
     show_log()
     console.quiet = error_console.quiet = not is_first
+    with folder.recording() if is_first else nullcontext():
+        import torch
+
+        from evenmix.training.run import run
+
+        card = _cards(config)[int(os.environ["LOCAL_RANK"])]
+        on_cuda = config.trainer.accelerator != "cpu" and card < torch.cuda.device_count()
+        if on_cuda:
+            torch.cuda.set_device(card)
+        has_nccl = on_cuda and torch.distributed.is_nccl_available()
+        torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
+        run(config, folder, job["command"], job["started"], card)
+        torch.distributed.destroy_process_group()
+
+
+def _explain(error: Exception) -> str:
+    if re.search("Connection (closed|reset) by peer|Broken pipe", str(error)):
+        return "Another machine of this run has stopped. Its output says why."
+    return str(error) if isinstance(error, EvenmixError) else traceback.format_exc()
+
+
+def _main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    job = json.loads(sys.stdin.buffer.readline())
+    reason = Path(job["reason"])
+
+    def end_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)  # returns when the pipe closes, also after a SIGKILL
+        shutil.rmtree(reason.parent, ignore_errors=True)
+        os._exit(FAILED)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
     try:
-        with folder.recording() if is_first else nullcontext():
-            import torch
-
-            from evenmix.training.run import run
-
-            card = _cards(config)[int(os.environ["LOCAL_RANK"])]
-            on_cuda = config.trainer.accelerator != "cpu" and card < torch.cuda.device_count()
-            if on_cuda:
-                torch.cuda.set_device(card)
-            has_nccl = on_cuda and torch.distributed.is_nccl_available()
-            torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
-            run(config, folder, job["command"], job["started"], card)
-            torch.distributed.destroy_process_group()
-    except EvenmixError as error:
-        if os.environ["LOCAL_RANK"] == "0" and not is_first:
-            print(error, file=sys.stderr)
-        sys.exit(1)
+        _work(job)
+    except Exception as error:
+        try:
+            with reason.open("x", encoding="utf-8", errors="backslashreplace") as file:
+                file.write(_explain(error))
+        except FileExistsError:
+            time.sleep(5)  # the parent acts on the end of the worker that failed first
+        finally:
+            os._exit(FAILED)  # an orderly exit could wait for the other processes
 
 
 if __name__ == "__main__":
-    _work()
+    _main()

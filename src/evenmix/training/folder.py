@@ -1,6 +1,7 @@
 """A run's folder: its stored config, its lock and its log."""
 
 import logging
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,18 +13,25 @@ from typing import Any, NamedTuple
 import yaml
 from filelock import FileLock, Timeout
 
+from evenmix.data.downloads import public_form
 from evenmix.errors import EvenmixError
 from evenmix.storage import read_versioned_json, write_bytes
 from evenmix.training.compose import shell_word
 from evenmix.training.config import Config, parse_config
 
 FORMAT = 1
+LOCK_SECONDS = 5  # a killed run's workers take a moment to end
 WRITTEN = ("config.yaml", "model", "checkpoints", "figures", "report.html", "split.csv", "predictions.csv")
 
 
 def new_folder() -> Path:
     """The suffix keeps apart runs that start in the same second."""
     return Path("outputs") / f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{uuid.uuid4().hex[:4]}"
+
+
+def without_secrets(text: str) -> str:
+    """For what is shown in results: a URL in `text` loses its password and signature."""
+    return re.sub(r"(?i)https?://[^\s'\"]+", lambda url: public_form(url[0]), text)
 
 
 class FitFiles(NamedTuple):
@@ -42,6 +50,10 @@ class RunFolder:
         )
 
     @property
+    def data_record(self) -> Path:
+        return self.path / "checkpoints" / "data.json"
+
+    @property
     def is_finished(self) -> bool:
         return (self.path / "metrics.json").exists()
 
@@ -49,18 +61,25 @@ class RunFolder:
     def resume_command(self) -> str:
         return f"evenmix train {shell_word(f'resume={self.path}')}"
 
-    def require_unused(self) -> None:
-        """A run that failed before it stored anything may be started again in the same place."""
+    def make_room(self) -> None:
+        """For a new run. Only one that failed before it stored any weights may be replaced."""
         if self.is_finished:
             raise EvenmixError(
                 f"{self.path} holds a finished run, which is never overwritten. Choose another folder."
             )
         found = {name for name in WRITTEN if (self.path / name).exists()}
-        if found - {"config.yaml"} or (found and not (self.path / "error.txt").exists()):
+        has_weights = "model" in found or any(self.path.glob("checkpoints/*.ckpt"))
+        if found and (has_weights or not (self.path / "error.txt").exists()):
             raise EvenmixError(
                 f"{self.path} already holds {min(found)}. Choose another folder or, if that is an unfinished "
                 f"run, continue it:\n  {self.resume_command}"
             )
+        self.data_record.unlink(missing_ok=True)
+
+    def require_no_links(self) -> None:
+        """A folder from elsewhere could lead the writing to the user's other files."""
+        if link := next((path for path in self.path.rglob("*") if path.is_symlink()), None):
+            raise EvenmixError(f"{link} is a link, and a run writes only inside its folder. Remove the link.")
 
     def write_config(self, config: Config, command: str) -> None:
         stored = {"format": FORMAT, "command": command, **config.to_plain()}
@@ -82,7 +101,7 @@ class RunFolder:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Keep other processes out."""
-        lock = FileLock(self.path / ".lock", timeout=5)  # a killed run's workers take a moment to end
+        lock = FileLock(self.path / ".lock", timeout=LOCK_SECONDS)
         try:
             lock.acquire()
         except Timeout:
@@ -101,7 +120,7 @@ class RunFolder:
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Keep the log, and leave the reason for a failure in error.txt."""
-        for leftover in [self.path / "error.txt", *self.path.glob("**/.*.partial*")]:
+        for leftover in [self.path / "error.txt", *self.path.glob("**/.????????.partial*")]:
             leftover.unlink(missing_ok=True)
         handler = _QuietFileHandler(
             self.path / "train.log", encoding="utf-8", errors="backslashreplace", delay=True

@@ -20,7 +20,7 @@ from evenmix.training.compose import (
     with_absolute_paths,
 )
 from evenmix.training.config import Config, parse_config
-from evenmix.training.folder import RunFolder, new_folder
+from evenmix.training.folder import RunFolder, new_folder, without_secrets
 from evenmix.training.usage import EXAMPLES, train_parser
 
 logger = logging.getLogger(__name__)
@@ -76,12 +76,8 @@ def require_data(config: Config) -> None:
 
 def start(config: Config, folder: RunFolder, typed: Sequence[str]) -> None:
     require_data(config)
-    command = " ".join(
-        [
-            "evenmix train",
-            *(shell_word(one.lstrip("+")) for one in typed if one[:6] != "hydra." or "searchpath" in one),
-        ]
-    )
+    shown = (one.lstrip("+") for one in typed if not one.startswith("hydra.") or "searchpath" in one)
+    command = " ".join(["evenmix train", *(shell_word(without_secrets(one)) for one in shown)])
     _run(config, folder, command, is_new=True)
 
 
@@ -99,6 +95,7 @@ def _resume(folder: RunFolder, changes: dict[str, object]) -> Path:
     if folder.is_finished:
         logger.info(f"{folder.path} is already finished.")
         return folder.path
+    folder.require_no_links()
     for key, value in changes.items():
         group, _, leaf = key.partition(".")
         values[group][leaf] = value
@@ -113,8 +110,10 @@ def _run(config: Config, folder: RunFolder, command: str, is_new: bool) -> None:
         return
     with folder.in_use():
         if is_new:
-            folder.require_unused()
+            folder.make_room()
             folder.write_config(config, command)
+        elif folder.is_finished:  # by the process that held the lock
+            return
         try:
             run_on_devices(config, folder, command, started)
         except KeyboardInterrupt:

@@ -41,6 +41,13 @@ class Outcome:
     describes: str  # which model the test figures belong to
 
 
+def data_digest(pictures: PictureSet, splits: list[Split]) -> str:
+    """Of all that training sees of the data, and so not of names or places."""
+    parts = [part.tolist() for split in splits for part in vars(split).values()]
+    content = pictures.digests, pictures.classes, pictures.labels.tolist(), pictures.groups.tolist(), parts
+    return xxh3_128_hexdigest(ascii(content).encode())
+
+
 def count_parts(pictures: PictureSet, split: Split, balance: Balancing) -> dict[str, dict[str, int]]:
     train, val, test = (record.count_classes(pictures, part) for part in (split.train, split.val, split.test))
     balanced = dict(zip(train, balance.targets(np.array(list(train.values()))).tolist(), strict=True))
@@ -55,22 +62,10 @@ class Outputs:
     split: Split  # with folds, every picture both trains and is tested
     hardware: Hardware
 
-    def write_start(self, splits: list[Split]) -> None:
+    def write_start(self, splits: list[Split], digest: str) -> None:
         """Also notices that a resumed run no longer has the pictures that it began with."""
-        pictures, path = self.pictures, self.folder.path / "checkpoints" / "data.json"
-        parts = [part.tolist() for split in splits for part in vars(split).values()]
-        content = (
-            pictures.digests,
-            pictures.classes,
-            pictures.labels.tolist(),
-            pictures.groups.tolist(),
-            parts,
-        )
-        began_with = {
-            "format": 1,
-            "pictures": len(pictures),
-            "digest": xxh3_128_hexdigest(ascii(content).encode()),
-        }
+        pictures, path = self.pictures, self.folder.data_record
+        began_with = {"format": 1, "pictures": len(pictures), "digest": digest}
         if path.exists() and (stored := read_versioned_json(path, 1)) != began_with:
             raise EvenmixError(
                 f"The pictures or their labels have changed since this run began ({stored.get('pictures')} pictures "
@@ -78,8 +73,7 @@ class Outputs:
             )
         write_json(path, began_with)
         write_roots(self.folder.path, pictures.roots)
-        folded = Split(np.empty(0, np.int64), self.split.val, self.split.test)
-        write_split(self.folder.path / "split.csv", pictures, folded if self.config.folds else self.split)
+        write_split(self.folder.path / "split.csv", pictures, *splits)
 
     def write_model(self, outcome: Outcome) -> None:
         write_predictions(self.folder.path / "predictions.csv", self.pictures, outcome.test)
@@ -92,14 +86,14 @@ class Outputs:
         from evenmix.training.board import write_outcome
 
         folder, mixed = self.folder.path, self._mixed_samples()
-        metrics: dict[str, Any] = self._metrics(outcome) | {
-            "command": command,
-            "seconds": time.time() - started,
-        }
+        metrics = self._metrics(outcome)
+        metrics |= {"command": command, "seconds": time.time() - started}
+        # With folds the report counts the saved model's pictures, since no fixed part is held out.
+        parts = ("train", "balanced") if self.config.folds else metrics["counts"]
         findings = Findings(
             pictures=self.pictures,
             test=outcome.test,
-            metrics=metrics,
+            metrics=metrics | {"counts": {part: metrics["counts"][part] for part in parts}},
             activation_maps=outcome.network.activation_maps,
             out_of_fold=out_of_fold,
             history=outcome.training.curves,

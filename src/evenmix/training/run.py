@@ -12,10 +12,11 @@ from evenmix.errors import EvenmixError
 from evenmix.model.hardware import choose_hardware, keep_freed_memory
 from evenmix.results.findings import Predictions
 from evenmix.results.summary import show_counts
+from evenmix.training.cluster import from_each_process
 from evenmix.training.config import Config
 from evenmix.training.fitting import Fitter
 from evenmix.training.folder import RunFolder
-from evenmix.training.outputs import Outcome, Outputs, count_parts
+from evenmix.training.outputs import Outcome, Outputs, count_parts, data_digest
 
 logger = logging.getLogger(__name__)
 
@@ -37,9 +38,16 @@ def run(config: Config, folder: RunFolder, command: str, started: float, card: i
 
     outputs = Outputs(config, folder, pictures, split, hardware)
     is_writer = not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0
+    digest = data_digest(pictures, splits)
+    if len(set(from_each_process(digest))) > 1:
+        raise EvenmixError(
+            "The machines have different pictures or splits. Give each the same data and command."
+        )
     if is_writer:
-        outputs.write_start(splits)
-    show_counts(count_parts(pictures, split, config.balance))
+        outputs.write_start(splits, digest)
+    if config.folds:
+        logger.info(f"These are the parts of the first of {config.folds} folds:")
+    show_counts(count_parts(pictures, splits[0], config.balance))
     logger.info("Device: {device} ({name}), precision {precision}.".format_map(hardware.describe()))
 
     fitter = Fitter(config, pictures, hardware)

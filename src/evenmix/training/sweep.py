@@ -14,7 +14,7 @@ from evenmix.errors import EvenmixError
 from evenmix.terminal import show_log
 from evenmix.training.cluster import is_writer
 from evenmix.training.compose import compose, for_hydra, hydra_session, override, to_config
-from evenmix.training.folder import RunFolder, new_folder
+from evenmix.training.folder import RunFolder, new_folder, without_secrets
 from evenmix.training.launch import require_data, start
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ def _job(composed: DictConfig) -> bool:
     show_log()  # a launcher may run this in a new process
     hydra_node = HydraConfig.get()
     typed = list(hydra_node.overrides.task)
-    logger.info(f"\nJob {hydra_node.job.num}: {' '.join(one.lstrip('+') for one in typed)}")
+    logger.info(f"\nJob {hydra_node.job.num}: {' '.join(without_secrets(one.lstrip('+')) for one in typed)}")
     try:
         start(to_config(composed, hydra_node), RunFolder(Path(hydra_node.runtime.output_dir)), typed)
     except Exception as error:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
@@ -50,11 +51,11 @@ def train(
     module = Classifier.around(network, data, config.model, config.loss, optim)
     module.stop_at = stop_at
     checkpoints = Checkpoints(files.checkpoint, config.checkpoint.every_n_steps)
-    callbacks: list[Callback] = [checkpoints, LiveCurves(files.board)]
+    callbacks: list[Callback] = [_SeededSteps(config.seed), checkpoints, LiveCurves(files.board)]
     if config.trainer.enable_progress_bar:
         callbacks.append(StepBar())
-    with _lightning_as_a_library():
-        trainer = _make_trainer(config, data, hardware, callbacks)
+    with _lightning_as_a_library(), torch.random.fork_rng(devices=[]):
+        trainer = _make_trainer(config, data, hardware, callbacks, files)
         started = time.perf_counter()
         trainer.fit(module, data, ckpt_path=checkpoints.to_resume(), weights_only=True)
     kept = module.history.best_step() if module.best_weights else trainer.global_step
@@ -71,23 +72,42 @@ def train(
     )
 
 
+class _SeededSteps(Callback):
+    """Some backbones draw random numbers, for stochastic depth. Those too follow from the position."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        place = [self.seed, trainer.fit_loop.total_batch_idx, trainer.global_rank]
+        seed = torch.default_generator.manual_seed if module.device.type == "cpu" else torch.manual_seed
+        seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+
+
 def _make_trainer(
-    config: Config, data: PictureDataModule, hardware: Hardware, callbacks: list[Callback]
+    config: Config, data: PictureDataModule, hardware: Hardware, callbacks: list[Callback], files: FitFiles
 ) -> Trainer:
     arguments: dict[str, Any] = config.trainer.to_plain() | {
         "accelerator": hardware.device.type,
         "precision": hardware.precision,
         "max_epochs": config.trainer.max_epochs or -1,
         "num_sanity_val_steps": -1 if config.optim.keep_best else 0,  # validates the starting weights
+        "default_root_dir": files.board,  # where a profiler writes
         "logger": False,
         "enable_checkpointing": False,
         "enable_model_summary": False,
         "enable_progress_bar": False,
     }
-    if not torch.distributed.is_initialized():
-        arguments["devices"] = [hardware.device.index] if hardware.device.type == "cuda" else 1
+    if (strategy := arguments.pop("strategy", "auto")) not in ("auto", "ddp"):
+        raise EvenmixError(
+            f"trainer.strategy={strategy} is not supported. Several devices use ddp: leave it out."
+        )
+    if torch.distributed.is_initialized():
+        arguments["strategy"] = "ddp"
     else:
-        arguments.setdefault("strategy", "ddp")
+        arguments["devices"] = [hardware.device.index] if hardware.device.type == "cuda" else 1
+    if arguments["val_check_interval"] is None and (epochs := arguments["check_val_every_n_epoch"] or 1) > 1:
+        arguments["val_check_interval"] = epochs * data.batches_per_epoch  # else the last step may be missed
     if isinstance(arguments["val_check_interval"], int):
         arguments["check_val_every_n_epoch"] = None  # count the steps across epochs
     if not len(data.split.val):
