@@ -55,9 +55,12 @@ def fit_head(
     """A head whose probabilities are calibrated for classes that occur with the shares `prior`."""
     classes = len(prior)
     folds = assign_folds(labels, groups, FOLDS, seed)
-    judge = _Judge(labels, folds, prior, seed)
     trains_on = torch.from_numpy(folds != np.arange(FOLDS + 1)[:, None])  # the last fit leaves nothing out
-    paths = [ridge_path, logistic_path] if len(labels) * classes <= MAX_LOGISTIC_WORK else [ridge_path]
+    paths, tilts = [ridge_path, logistic_path], [0.0]
+    if len(labels) * classes > MAX_LOGISTIC_WORK:
+        # Ridge favours large classes. With no logistic fit to offset that, it may lean towards the small ones.
+        paths, tilts = [ridge_path], [0.0, -0.5]
+    judge = _Judge(labels, folds, prior, tilts, seed)
     width = max(view.stop for view in views)
     centre, spread = torch.zeros(width), torch.ones(width)
     members = []
@@ -71,10 +74,10 @@ def fit_head(
     shares, _ = judge.combine([member.out_of_fold for _, member in members])
     weight, bias = torch.zeros(classes, width), judge.log_prior
     logits = bias.repeat(len(labels), 1)
-    for share, (view, member) in zip(shares.tolist(), members, strict=True):
-        weight[:, view] += share * member.weight[:, :-1]
+    for share, (view, member) in zip(shares, members, strict=True):
+        weight[:, view] += share[:, None] * member.weight[:, :-1]
         bias = bias + share * member.weight[:, -1]
-        logits.add_(member.out_of_fold, alpha=share)
+        logits.addcmul_(member.out_of_fold, share)
     return Head(centre, spread, weight, bias, logits.softmax(dim=1).numpy())
 
 
@@ -108,15 +111,20 @@ def _best_on_path(fits: Iterator[Tensor], components: Tensor, trains_on: Tensor,
         (temperature,), loss = judge.combine([logits])
         if best is not None and loss >= best.loss:
             break
-        best = _Member(temperature * weights[-1].T, logits.mul_(temperature), loss)
+        best = _Member(temperature[:, None] * weights[-1].T, logits.mul_(temperature), loss)
     assert best is not None
     return best
 
 
 class _Judge:
-    """Scores held-out logits by log loss, with the classes weighted to the prior."""
+    """Scores held-out logits by log loss, with the classes weighted to the prior.
 
-    def __init__(self, labels: np.ndarray, folds: np.ndarray, prior: np.ndarray, seed: int) -> None:
+    A member's weight on a class is a sum over `tilts`, powers of the class's size.
+    """
+
+    def __init__(
+        self, labels: np.ndarray, folds: np.ndarray, prior: np.ndarray, tilts: list[float], seed: int
+    ) -> None:
         classes = len(prior)
         per_fold = np.zeros((classes, FOLDS), np.int64)
         np.add.at(per_fold, (labels, folds), 1)
@@ -128,13 +136,14 @@ class _Judge:
         self.rows, self.labels = torch.from_numpy(rows), torch.from_numpy(labels[rows])
         self.weights = torch.tensor(weights / weights.sum(), dtype=torch.float32)
         self.log_prior = torch.tensor(np.log(prior), dtype=torch.float32)
+        self.tilts = torch.tensor(counts.clip(min=1) ** np.array(tilts)[:, None], dtype=torch.float32)
 
     def combine(self, members: Sequence[Tensor]) -> tuple[Tensor, float]:
-        """The best non-negative weight for each member's logits, and the loss with those weights."""
+        """The best non-negative weights [members, classes] for the members' logits, and the loss with those."""
         count = len(self.rows)
         if count == 0:  # nothing can be held out
-            return torch.full((len(members),), 1 / len(members)), 0.0
-        logits = torch.stack([member[self.rows] for member in members])
+            return torch.full((len(members), len(self.log_prior)), 1 / len(members)), 0.0
+        logits = torch.stack([member[self.rows] * tilt for member in members for tilt in self.tilts])
         logits = (logits - logits.mean(dim=2, keepdim=True)).flatten(1)
         sizes = logits.std(dim=1).clamp(min=1e-6)
 
@@ -147,5 +156,5 @@ class _Judge:
                 @ self.weights
             )
 
-        roots = minimise(loss, torch.full((len(members),), (2 / len(members)) ** 0.5), steps=30)
-        return roots.square() / sizes, loss(roots).item()
+        roots = minimise(loss, torch.full((len(logits),), (2 / len(logits)) ** 0.5), steps=30)
+        return (roots.square() / sizes).view(len(members), -1) @ self.tilts, loss(roots).item()
