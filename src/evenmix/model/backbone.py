@@ -91,7 +91,7 @@ class Backbone(nn.Module):
         if stages and not ends:
             raise EvenmixError(f"timm does not name the stages of {self.name}. Set model.train_stages=null.")
         parameters: list[nn.Parameter] = []  # from input to output
-        before_end = {}
+        before_end: dict[str, int] = {}
         for name, module in self.body.named_modules(remove_duplicate=False):
             parameters += module.parameters(recurse=False)
             before_end |= {end: len(parameters) for end in ends if f"{name}.".startswith(end)}

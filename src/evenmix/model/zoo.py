@@ -1,6 +1,7 @@
 """Building one of timm's models, with all of its weights from a file or with none."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from difflib import get_close_matches
@@ -32,8 +33,10 @@ def create_body(name: str, side: int, weights: Path | None) -> tuple[Any, int]:
             return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options), side
     except Exception as error:  # each file format fails in its own way
         reason = str(error).strip().partition("\n")[0][:120]
+        own = settings.input_size[-1]
+        size = f", or set data.size={own}" if settings.fixed_input_size and side != own else ""
         raise EvenmixError(
-            f"{weights} does not hold the weights of {name} ({reason}). Check model.weights."
+            f"{weights} does not hold the weights of {name} ({reason}). Check model.weights{size}."
         ) from error
 
 
@@ -48,6 +51,8 @@ def _whole_weights(classifier: str | tuple[str, ...]) -> Iterator[None]:
             hooks.enter_context(parent.register_load_state_dict_post_hook(lambda *call: loaded.append(call)))
 
         hooks.enter_context(register_module_module_registration_hook(watch))
+        hooks.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module="timm")  # from resizing position tables
         timm_log = logging.getLogger("timm")  # it warns of the classifier's layers too
         hooks.callback(timm_log.setLevel, timm_log.level)
         timm_log.setLevel(logging.ERROR)
