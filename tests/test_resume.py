@@ -1,5 +1,4 @@
 import errno
-import os
 import shutil
 import signal
 import sys
@@ -79,6 +78,12 @@ def test_a_backbone_that_draws_random_numbers_resumes_exactly(tinted, tmp_path, 
     assert result(resume(copies[1])) == result(whole)
 
 
+def test_by_default_the_clock_decides_when_to_save(tinted, tmp_path, monkeypatch):
+    assert len(train_with_copies(tinted, tmp_path / "fast", "checkpoint.every_n_steps=null")[1]) == 1
+    monkeypatch.setattr("evenmix.training.checkpoints.SECONDS_APART", -1)
+    assert len(train_with_copies(tinted, tmp_path / "slow", "checkpoint.every_n_steps=null")[1]) == 8
+
+
 def interrupt(*_):
     raise KeyboardInterrupt
 
@@ -129,16 +134,13 @@ def test_a_run_survives_ctrl_c_sigterm_and_sigkill(tinted, tmp_path):
 
 
 def test_a_full_disk_keeps_the_last_good_checkpoint(original, stopped):
-    def write_half(path, content):
+    def write_some(path, content):
         with path.open("wb") as file:
-            file.write(content[: len(content) // 2])
-        if len(content) > 100_000:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        with path.open("wb") as file:
-            file.write(content)
+            if file.write(content[:100_000]) < len(content):
+                raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(EvenmixError, match=r"last\.ckpt: No space"):
-        patch.setattr(Path, "write_bytes", write_half)
+        patch.setattr(Path, "write_bytes", write_some)
         resume(stopped)
     assert sorted(path.name for path in (stopped / "checkpoints").iterdir()) == ["data.json", "last.ckpt"]
     assert result(resume(stopped)) == result(original[0])

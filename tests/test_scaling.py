@@ -60,6 +60,7 @@ def test_two_nodes_take_the_steps_of_one_device_and_the_first_writes(tinted, tmp
     ends = on_two_nodes(*(overrides(tinted, tmp_path / name, *settings) for name in ("first", "second")))
     assert [status for _, status in ends] == [0, 0], ends
     assert "Warning" not in ends[0][0] and ends[1][0] == ""
+    assert "21/21" in ends[0][0]  # its share of the 42 training pictures' features
     assert metrics(tmp_path / "first")["world_size"] == 2
     assert not (tmp_path / "second").exists()
     assert_close_runs(tmp_path / "first", train(tinted, tmp_path / "alone", *settings))

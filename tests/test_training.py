@@ -137,6 +137,12 @@ def test_each_step_is_one_point_and_the_last_is_validated(tinted, tmp_path, sett
     assert metrics(folder)["steps"] == validated[-1]
 
 
+@pytest.mark.parametrize("setting", ["val_check_interval=0", "accumulate_grad_batches=x", "max_time=soon"])
+def test_impossible_trainer_settings_are_refused(tinted, tmp_path, setting):
+    with pytest.raises(EvenmixError, match=r"trainer\."):
+        train(tinted, tmp_path, *TRAINED, f"trainer.{setting}")
+
+
 def test_accumulated_batches_equal_one_large_batch(tinted, tmp_path):
     settings = [*PLAIN, "model.freeze_norm=true", "optim=sgd", "trainer.val_check_interval=null"]
     large = train(tinted, tmp_path / "large", *settings, "optim.batch_size=30")

@@ -21,17 +21,6 @@ def new_network(options: ModelOptions, pictures: PictureSet, prior: np.ndarray, 
         return Network(blueprint, find_weights(options))
 
 
-@torch.enable_grad()
-def freeze_unread(network: Network) -> None:
-    """The deep read-out skips some backbones' last layers, and DDP would wait for their gradients."""
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    logits = network.eval()(network.centre.new_zeros(1, 3, network.blueprint.size, network.blueprint.size))
-    gradients = torch.autograd.grad(logits.sum(), trained, allow_unused=True)
-    for parameter, gradient in zip(trained, gradients, strict=True):
-        parameter.requires_grad_(gradient is not None)
-    network.train()
-
-
 def fit_network_head(
     network: Network,
     pictures: PictureSet,

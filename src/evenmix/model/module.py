@@ -13,7 +13,7 @@ from torch import Tensor, distributed, nn
 from evenmix.data.datamodule import Batch, PictureDataModule
 from evenmix.errors import EvenmixError
 from evenmix.inference.saved import save_model
-from evenmix.model.building import fit_network_head, freeze_unread, new_network
+from evenmix.model.building import fit_network_head, new_network
 from evenmix.model.hardware import Hardware, choose_hardware
 from evenmix.model.history import History
 from evenmix.model.losses import BalancedSoftmax, Loss
@@ -48,7 +48,6 @@ class Classifier(LightningModule):
         self.save_hyperparameters(ignore="network", logger=False)
         self.network = network or Network(Blueprint(**blueprint))
         self.network.freeze(model["train_stages"], model["freeze_norm"])
-        freeze_unread(self.network)
         self.loss = Loss.choices[loss["name"]](**{key: loss[key] for key in loss.keys() - {"name"}})
         self.optim = OptimOptions(**optim)
         prior = self.network.blueprint.prior

@@ -72,6 +72,7 @@ def _run_workers(job: dict[str, Any], environments: list[dict[str, str]]) -> Non
     """Tell the first failure alone: the others follow from it."""
     with TemporaryDirectory(prefix="evenmix-") as scratch, ExitStack() as stack:
         reason, workers = Path(scratch, "reason"), []
+        stack.callback(error_console.show_cursor)  # a killed worker's progress bar leaves it hidden
         for environment in environments:
             workers.append(stack.enter_context(_start_worker(job | {"reason": str(reason)}, environment)))
             stack.callback(workers[-1].kill)
@@ -123,7 +124,7 @@ def _work(job: dict[str, Any]) -> None:
     is_first = os.environ["RANK"] == "0"
     show_log()
     console.quiet = error_console.quiet = not is_first
-    with folder.recording() if is_first else nullcontext():
+    with folder.keeping_log() if is_first else nullcontext():
         import torch
 
         from evenmix.training.run import run

@@ -122,6 +122,16 @@ class RunFolder:
         """Keep the log, and leave the reason for a failure in error.txt."""
         for leftover in [self.path / "error.txt", *self.path.glob("**/.????????.partial*")]:
             leftover.unlink(missing_ok=True)
+        try:
+            with self.keeping_log():
+                yield
+        except Exception as error:
+            with suppress(EvenmixError):  # the disk may be what failed
+                write_bytes(self.path / "error.txt", f"{error}\n".encode(errors="backslashreplace"))
+            raise
+
+    @contextmanager
+    def keeping_log(self) -> Iterator[None]:
         handler = _QuietFileHandler(
             self.path / "train.log", encoding="utf-8", errors="backslashreplace", delay=True
         )
@@ -129,10 +139,6 @@ class RunFolder:
         logging.getLogger("evenmix").addHandler(handler)
         try:
             yield
-        except Exception as error:
-            with suppress(EvenmixError):  # the disk may be what failed
-                write_bytes(self.path / "error.txt", f"{error}\n".encode(errors="backslashreplace"))
-            raise
         finally:
             logging.getLogger("evenmix").removeHandler(handler)
             with suppress(OSError):

@@ -19,6 +19,7 @@ from evenmix.data.datamodule import PictureDataModule
 from evenmix.data.pictures import PictureSet
 from evenmix.data.split import Split
 from evenmix.errors import EvenmixError
+from evenmix.methods import require
 from evenmix.model.hardware import Hardware
 from evenmix.model.module import Classifier
 from evenmix.model.network import Network
@@ -98,6 +99,14 @@ def _make_trainer(
         "enable_model_summary": False,
         "enable_progress_bar": False,
     }
+    for key in ("val_check_interval", "check_val_every_n_epoch", "accumulate_grad_batches"):
+        value = arguments.get(key)  # Lightning divides by these unchecked
+        require(
+            value is None or (isinstance(value, int | float) and value > 0),
+            f"trainer.{key}",
+            value,
+            "above 0",
+        )
     if (strategy := arguments.pop("strategy", "auto")) not in ("auto", "ddp"):
         raise EvenmixError(
             f"trainer.strategy={strategy} is not supported. Several devices use ddp: leave it out."
