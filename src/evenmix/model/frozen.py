@@ -7,8 +7,10 @@ from itertools import pairwise
 import torch
 from timm.models import ResNet
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
+from evenmix.model import winograd
 from evenmix.model.backbone import Backbone
 
 
@@ -24,6 +26,11 @@ class FrozenBackbones:
             if isinstance(backbone.body, ResNet):
                 _fold_batch_norm(backbone.body)
             backbone.body.to(dtype, memory_format=torch.channels_last)
+            if winograd.pays_off(device, dtype):
+                winograd.replace_convolutions(backbone)
+            if device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+                for linear in (module for module in backbone.modules() if type(module) is nn.Linear):
+                    linear.__class__ = _LinearByConvolution
         # On a CPU, more pictures than this push the activations out of the cache.
         pictures_at_224 = 16 if device.type == "cpu" else 128
         self.batch_size = max(1, min(4 * pictures_at_224, pictures_at_224 * 224**2 // backbones[0].side ** 2))
@@ -33,6 +40,15 @@ class FrozenBackbones:
         pictures = pixels.to(self.device).permute(0, 3, 1, 2)
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # float32 means the same on a card
             return torch.cat([backbone(pictures) for backbone in self.copies], dim=1).cpu()
+
+
+class _LinearByConvolution(nn.Linear):
+    """On x86 torch multiplies float32 matrices with MKL and convolves with oneDNN, which is up to twice as fast."""
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        column = vectors.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        result = functional.conv2d(column, self.weight[:, :, None, None], self.bias)
+        return result.permute(0, 2, 3, 1).reshape(*vectors.shape[:-1], -1)
 
 
 def _fold_batch_norm(resnet: nn.Module) -> None:

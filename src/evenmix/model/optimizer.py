@@ -20,5 +20,6 @@ def make_optimizer(network: Network, options: OptimOptions, fused: bool) -> torc
         {"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()
     ]
     if options.name == "sgd":
-        return torch.optim.SGD(settings, momentum=options.momentum, fused=fused)
+        # On a CPU, fused SGD takes almost twice as long as the plain one.
+        return torch.optim.SGD(settings, momentum=options.momentum, fused=fused and network.centre.is_cuda)
     return torch.optim.AdamW(settings, betas=(options.momentum, 0.999), fused=fused)

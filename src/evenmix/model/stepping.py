@@ -1,11 +1,14 @@
 """The fastest way to run a network's training pass on each kind of hardware, with the same mathematics."""
 
+import copy
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from evenmix.model import winograd
 from evenmix.model.hardware import Hardware
 from evenmix.model.network import Network
 
@@ -14,7 +17,12 @@ def fast_training(network: Network, hardware: Hardware, alone: bool) -> Callable
     """`alone`: one process, which steps after every batch."""
     if hardware.device.type == "cuda" and alone:
         return _Graphed(network, hardware.dtype)
-    return network.__call__
+    if winograd.pays_off(hardware.device, hardware.dtype):
+        shared = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
+        twin = copy.deepcopy(network, shared)
+        winograd.replace_convolutions(twin)
+        return twin
+    return network
 
 
 class _Graphed:
@@ -26,6 +34,8 @@ class _Graphed:
 
     def __call__(self, pictures: Tensor) -> Tensor:
         if self.replay is None:
+            # make_graphed_callables ties the gradients to its own stream, which torch then remarks on.
+            warnings.filterwarnings("ignore", "The AccumulateGrad node's stream does not match")
             buffers = [buffer.clone() for buffer in self.network.buffers()]
             with torch.autocast("cuda", self.dtype, enabled=self.dtype != torch.float32, cache_enabled=False):
                 # The wrapper, not the network, gets its `forward` replaced.
