@@ -67,7 +67,7 @@ class Run:
         from evenmix.inference.evaluate import evaluate
 
         options = data if isinstance(data, DataOptions) else DataOptions(root=str(data))
-        folder = new_output_folder("evaluate") if output is None else user_path(output)
+        folder = new_output_folder("evaluate-") if output is None else user_path(output)
         return evaluate(self._predictor, self.folder, options, folder, part)
 
     def export(self, output: str | Path | None = None) -> Path:

@@ -33,8 +33,9 @@ def model_folder(place: Path) -> Path:
     raise EvenmixError(f"There is no model in {place}. Name the folder of one run{example}.")
 
 
-def new_output_folder(command: str) -> Path:
-    return Path("outputs", f"{command}-{datetime.now():%Y-%m-%d_%H-%M-%S}-{uuid.uuid4().hex[:4]}")
+def new_output_folder(prefix: str = "") -> Path:
+    """The suffix keeps apart commands that start in the same second."""
+    return Path("outputs", f"{prefix}{datetime.now():%Y-%m-%d_%H-%M-%S}_{uuid.uuid4().hex[:4]}")
 
 
 def check_output(path: Path, suffix: str) -> None:

@@ -46,7 +46,7 @@ def compare_runs(
 def _output_folder(places: Sequence[Path], output: Path | None) -> Path:
     if output is None and len(places) == 1 and not is_run_folder(places[0]):
         return places[0]
-    output = output or new_output_folder("compare")
+    output = output or new_output_folder("compare-")
     for folder in (output.resolve(), *output.resolve().parents):
         if (folder / "metrics.json").is_file() and (folder / "config.yaml").is_file():
             raise EvenmixError(f"{output} is inside the finished run {folder}. Choose another --output.")

@@ -2,11 +2,9 @@
 
 import logging
 import re
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,11 +20,6 @@ from evenmix.training.config import Config, parse_config
 FORMAT = 1
 LOCK_SECONDS = 5  # a killed run's workers take a moment to end
 WRITTEN = ("config.yaml", "model", "checkpoints", "figures", "report.html", "split.csv", "predictions.csv")
-
-
-def new_folder() -> Path:
-    """The suffix keeps apart runs that start in the same second."""
-    return Path("outputs") / f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{uuid.uuid4().hex[:4]}"
 
 
 def without_secrets(text: str) -> str:

@@ -9,6 +9,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from evenmix.errors import EvenmixError
+from evenmix.places import new_output_folder
 from evenmix.training.cluster import is_writer, run_on_devices
 from evenmix.training.compose import (
     compose,
@@ -20,7 +21,7 @@ from evenmix.training.compose import (
     with_absolute_paths,
 )
 from evenmix.training.config import Config, parse_config
-from evenmix.training.folder import RunFolder, new_folder, without_secrets
+from evenmix.training.folder import RunFolder, without_secrets
 from evenmix.training.usage import EXAMPLES, train_parser
 
 logger = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ def train_once(typed: Sequence[str]) -> Path:
     """Run with these overrides, or resume, and return the run's folder."""
     with hydra_session():
         overrides = for_hydra(typed, sweep=False)
-        composed = compose([override("hydra.run.dir", new_folder()), *overrides])
+        composed = compose([override("hydra.run.dir", new_output_folder()), *overrides])
         if "resume" in composed:
             changes = {key: OmegaConf.select(composed, key) for key in (_key(one) for one in typed)}
             return _resume(RunFolder(Path(str(changes.pop("resume"))).expanduser()), changes)

@@ -11,10 +11,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 
 from evenmix.errors import EvenmixError
+from evenmix.places import new_output_folder
 from evenmix.terminal import show_log
 from evenmix.training.cluster import is_writer
 from evenmix.training.compose import compose, for_hydra, hydra_session, override, to_config
-from evenmix.training.folder import RunFolder, new_folder, without_secrets
+from evenmix.training.folder import RunFolder, without_secrets
 from evenmix.training.launch import require_data, start
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 def sweep(typed: Sequence[str]) -> None:
     with hydra_session():
-        overrides = [override("hydra.sweep.dir", new_folder()), *for_hydra(typed, sweep=True)]
+        overrides = [override("hydra.sweep.dir", new_output_folder()), *for_hydra(typed, sweep=True)]
         jobs = [compose(job) for job in product(*_choices(overrides))]
         if "resume" in jobs[0]:
             raise EvenmixError("resume continues one run. Leave -m out, and name a job's folder.")
