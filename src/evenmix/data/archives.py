@@ -17,7 +17,7 @@ import xxhash
 from filelock import FileLock
 
 from evenmix.data.cache import claim_entry
-from evenmix.data.cells import COMMON_ENCODINGS, decode_text
+from evenmix.data.cells import encoding_of
 from evenmix.data.files import MAX_FILES, is_litter, scan
 from evenmix.errors import EvenmixError
 
@@ -29,7 +29,7 @@ ALWAYS_ALLOWED_BYTES = 256 * 2**20
 CHUNK_BYTES = 2**20
 _ARCHIVE_ENDING = re.compile(r"\.(?:zip|tar|tgz|tbz2|txz|tar\.(?:gz|bz2|xz))$", re.IGNORECASE)
 _UTF8_NAME_FLAG = 0x800
-_NAME_ENCODINGS = (*COMMON_ENCODINGS, "cp437", "cp850", "cp866")  # Windows zips with the DOS code pages
+_NAME_ENCODINGS = ("utf-8", "cp437", "cp850", "cp866", "cp932", "gb18030", "cp949", "cp1252")
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, ValueError)
 
 Member = tuple[str, IO[bytes] | str]  # a name, and its content or the name that it links to
@@ -84,24 +84,19 @@ def _fingerprint(archive: Path) -> str:
     return digest.hexdigest()
 
 
-def _decode_names(members: list[zipfile.ZipInfo], archive: Path) -> None:
-    """A name without the UTF-8 flag is in the code page of its writer, but zipfile read it as cp437."""
-    legacy = [member for member in members if not member.flag_bits & _UTF8_NAME_FLAG]
-    steps = sorted(
-        {step for member in legacy for step in member.orig_filename.split("/") if not step.isascii()}
-    )
-    if steps:
-        text = decode_text("\n".join(steps).encode("cp437"), _NAME_ENCODINGS, f"The index of {archive.name}")
-        decoded = dict(zip(steps, text.split("\n"), strict=True))
-        for member in legacy:
-            member.filename = "/".join(decoded.get(step, step) for step in member.orig_filename.split("/"))
+def _name_encoding(archive: Path) -> str:
+    """Names without the UTF-8 flag are in their writer's encoding: UTF-8 on macOS, a code page on Windows."""
+    with zipfile.ZipFile(archive, metadata_encoding="latin-1") as zipped:  # which keeps the bytes
+        names = [
+            member.orig_filename for member in zipped.infolist() if not member.flag_bits & _UTF8_NAME_FLAG
+        ]
+    steps = sorted({step for name in names for step in name.split("/") if not step.isascii()})
+    return encoding_of("\n".join(steps).encode("latin-1"), _NAME_ENCODINGS, f"The index of {archive.name}")
 
 
 def _zip_members(archive: Path) -> Iterator[Member]:
-    with zipfile.ZipFile(archive) as zipped:
-        members = zipped.infolist()
-        _decode_names(members, archive)
-        for member in members:
+    with zipfile.ZipFile(archive, metadata_encoding=_name_encoding(archive)) as zipped:
+        for member in zipped.infolist():
             if not member.filename.endswith(("/", "\\")):
                 with zipped.open(member) as content:
                     if stat.S_ISLNK(member.external_attr >> 16):

@@ -2,9 +2,7 @@
 
 import csv
 import io
-import locale
 import logging
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -18,10 +16,8 @@ from evenmix.spreadsheet import unescape
 log = logging.getLogger(__name__)
 
 MAX_TABLE_BYTES = 256 * 2**20
-COMMON_ENCODINGS = ("ascii", "utf-8", "cp1252", "cp932", "gb18030", "cp949")
-# Excel's plain CSV is in the code page of the Windows that saved it.
-_OWN_CODE_PAGE = locale.getencoding() if os.name == "nt" else "utf-8"
-_TABLE_ENCODINGS = (*COMMON_ENCODINGS, _OWN_CODE_PAGE, "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+# With further code pages to choose from, a short Windows-1252 table is sometimes taken for one of them.
+_TABLE_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0\u200b\ufeff]")  # colour codes, padding and marks left by pasting
 
 Line = tuple[int, list[str]]  # the row's number as a spreadsheet shows it, and its cells
@@ -31,17 +27,16 @@ class NotLabelsError(EvenmixError):
     """The file cannot be read as a table of file and label."""
 
 
-def decode_text(content: bytes, encodings: Sequence[str], origin: str) -> str:
-    """Short lists of names give a detector little to go on, so it chooses among the likely encodings."""
+def encoding_of(content: bytes, candidates: Sequence[str], origin: str) -> str:
+    """Short lists of names give the library little to go on, so it chooses among the likely encodings."""
     import chardet
 
-    encoding = (
-        chardet.detect(content, max_bytes=len(content) or 1, include_encodings=encodings)["encoding"]
-        or "utf-8"
-    )
-    if not encoding.lower().startswith(("utf", "ascii")):
-        log.warning("%s is not in UTF-8, so it is read as %s. Check the class names.", origin, encoding)
-    return content.decode(encoding)
+    encoding = chardet.detect(content, max_bytes=MAX_TABLE_BYTES, include_encodings=candidates)["encoding"]
+    if encoding is None:
+        raise ValueError("it is not text")
+    if not encoding.lower().startswith("utf"):
+        log.warning("%s is not in Unicode, so it is read as %s. Check the class names.", origin, encoding)
+    return encoding
 
 
 def read_sheets(path: Path) -> list[list[Line]]:
@@ -51,12 +46,7 @@ def read_sheets(path: Path) -> list[list[Line]]:
             raise NotLabelsError(
                 f"{path} is over {MAX_TABLE_BYTES >> 20} MiB. Keep only the columns that are needed."
             )
-        is_text = extension(path.name) in ("csv", "tsv", "txt")
-        sheets = (
-            [_text_rows(decode_text(path.read_bytes(), _TABLE_ENCODINGS, path.name))]
-            if is_text
-            else _workbook_rows(path)
-        )
+        sheets = [_text_rows(path)] if extension(path.name) in ("csv", "tsv", "txt") else _workbook_rows(path)
     except (OSError, ValueError, csv.Error) as error:
         raise NotLabelsError(f"Cannot read the table {path}: {error}. Save it again as CSV UTF-8.") from error
     if any(len(rows) > MAX_FILES for rows in sheets):
@@ -67,7 +57,10 @@ def read_sheets(path: Path) -> list[list[Line]]:
     return [[(number, row) for number, row in enumerate(rows, 1) if any(row)] for rows in stripped]
 
 
-def _text_rows(text: str) -> list[list[str]]:
+def _text_rows(path: Path) -> list[list[str]]:
+    content = path.read_bytes()
+    text = content.decode(encoding_of(content, _TABLE_ENCODINGS, path.name))
+
     def rows(delimiter: str, limit: int) -> list[list[str]]:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         return list(islice(reader, limit))
