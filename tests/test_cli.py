@@ -94,6 +94,18 @@ def test_audit_lists_the_trouble_and_shows_the_pairs(tmp_path, capsys):
     assert "data:image/jpeg" in (tmp_path / "found.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize(("spoiled", "left"), [("dog", 14), ("*", 0)])
+def test_audit_reports_on_pictures_that_would_stop_a_run(tmp_path, capsys, spoiled, left):
+    photos = make_photos(tmp_path / "photos")
+    for file in photos.glob(f"{spoiled}/*"):
+        file.write_bytes(b"")
+    command("audit", photos, "--output", tmp_path / "found.json")
+    found = json.loads((tmp_path / "found.json").read_bytes())
+    assert (found["pictures"], len(found["unreadable"]), found["class_counts"]["dog"]) == (left, 21 - left, 0)
+    assert "would stop" in capsys.readouterr().out
+    assert "would stop" in (tmp_path / "found.html").read_text(encoding="utf-8")
+
+
 def test_audit_takes_the_data_settings(tmp_path, monkeypatch):
     make_photos(tmp_path / "photos")
     monkeypatch.chdir(tmp_path)

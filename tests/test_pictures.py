@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from evenmix.data import reading
 from evenmix.data.decode import read_picture
-from evenmix.data.duplicates import MAX_COPIES, connect
+from evenmix.data.duplicates import connect
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import load_pictures
 from evenmix.data.synthetic import SAMPLE_COUNTS, draw_pictures
@@ -120,15 +120,50 @@ def test_thumbnails_do_not_depend_on_the_size(tmp_path, monkeypatch):
     assert (thumbnails == thumbnails[0]).all()
 
 
-def test_plain_skies_and_a_fixed_camera_do_not_chain(root):
+def add_shots(folder, base, count):
     random = np.random.default_rng(0)
-    sky = np.linspace((70, 120, 200), (170, 200, 240), 96)[:, None]
-    scene = read_picture(root / "ant/00000.jpg", 96)
-    for kind, base, count in [("sky", sky, 20), ("scene", scene, MAX_COPIES + 5)]:
-        for number in range(count):
-            noisy = (base + number / 5 + random.normal(0, 2, (96, 96, 3))).clip(0, 255)
-            Image.fromarray(noisy.astype(np.uint8)).save(root / f"bee/{kind}{number}.png")
+    for number in range(count):
+        noisy = (base + number / 10 + random.normal(0, 2, (96, 96, 3))).clip(0, 255)
+        Image.fromarray(noisy.astype(np.uint8)).save(folder / f"shot{number}.png")
+
+
+def test_plain_skies_do_not_chain(root):
+    add_shots(root / "bee", np.linspace((70, 120, 200), (170, 200, 240), 96)[:, None], 20)
     assert not load(root).audit.near_duplicates
+
+
+@pytest.mark.parametrize(("shots", "others"), [(29, 1), (45, 15), (120, 40)])
+def test_a_burst_of_any_length_is_one_group(root, shots, others):
+    draw_pictures(root, {"dog": others}, side=96, seed=5)
+    add_shots(root / "dog", read_picture(root / "dog/00000.jpg", 96), shots)
+    pictures = load(root)
+    assert np.bincount(pictures.groups).max() == shots + 1 and not pictures.audit.scenes
+
+
+def test_a_class_before_a_fixed_camera_is_not_joined_and_the_run_says_so(root, caplog):
+    add_shots(root / "bee", read_picture(root / "bee/00000.jpg", 96), 40)
+    shutil.copy(root / "bee/shot1.png", root / "bee/same.png")
+    pictures = load(root)
+    assert sorted(np.bincount(pictures.groups)) == [1] * 57 + [2]
+    assert "42 like bee/00000.jpg" in caplog.text
+    assert [len(scene) for scene in pictures.audit.to_json()["scenes"]] == [42]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"size": 0},
+        {"layout": "flat"},
+        {"layout": "top", "pattern": "(.)"},
+        {"fallback": "cars"},
+        {"columns": {"class": "kind"}},
+        {"split": [1.0]},
+        {"split": [0.5, 0.6, 0.1]},
+    ],
+)
+def test_impossible_settings_are_refused_before_any_work(setting):
+    with pytest.raises(EvenmixError, match=f"data.{next(iter(setting))}"):
+        DataOptions(**setting)
 
 
 def test_data_group_joins_with_duplicates(root):
@@ -153,7 +188,6 @@ def test_merge_and_exclude(root):
         ({"merge": {"x": ["bees"]}}, "'bees', but the classes are bee"),
         ({"merge": {"x": ["bee"], "y": ["bee"]}}, "both"),
         ({"exclude": ["ant", "bee", "cow"]}, "No pictures are left"),
-        ({"size": 0}, "data.size"),
     ]:
         with pytest.raises(EvenmixError, match=message):
             load(root, **options)

@@ -3,16 +3,19 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from evenmix.data.duplicates import dissolve_scenes
 
 logger = logging.getLogger(__name__)
 
 # A fifth of a smaller class is under five test pictures, and even a perfect score on four
 # cannot show with 95% confidence that recall is above one half.
 SMALL_CLASS = 25
+MAX_UNREADABLE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -26,21 +29,45 @@ class Audit:
     exact_duplicates: list[list[int]]  # the same bytes
     near_duplicates: list[list[int]]  # resized, re-encoded or mirrored, with any exact copies of those
     label_conflicts: list[list[int]]  # duplicates of either kind under more than one label
+    scenes: list[list[int]] = field(default_factory=list)  # all alike, and too many to keep in one part
+    unreadable_classes: list[str] = field(default_factory=list)  # with no readable picture
 
     @property
     def class_counts(self) -> dict[str, int]:
-        return dict(sorted(Counter(self.labels).items()))
+        counts = dict.fromkeys(self.unreadable_classes, 0) | Counter(self.labels)
+        return dict(sorted(counts.items()))
 
     @property
     def imbalance(self) -> float:
-        """The size of the largest class over that of the smallest."""
-        counts = self.class_counts.values()
-        return max(counts) / min(counts)
+        """The size of the largest class over that of the smallest that has a picture."""
+        counts = Counter(self.labels).values()
+        return max(counts, default=1) / min(counts, default=1)
 
     @property
     def small_classes(self) -> list[str]:
         """Classes with too few pictures to test."""
         return [name for name, count in self.class_counts.items() if count < SMALL_CLASS]
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why these pictures cannot be trained or tested on, if they cannot."""
+        files = len(self.names) + len(self.unreadable)
+        if len(self.unreadable) > MAX_UNREADABLE_SHARE * files:
+            return f"{len(self.unreadable)} of {files} files are unreadable, which is more than a tenth"
+        if self.unreadable_classes:
+            return f"No picture of {some_of(self.unreadable_classes)} is readable"
+        return None
+
+    @property
+    def scene_warning(self) -> str | None:
+        if not self.scenes:
+            return None
+        sets = [f"{len(members):,} like {self.names[members[0]]}" for members in self.scenes]
+        return (
+            f"Nearly a whole class looks like one picture: {some_of(sets, 3)}. These are taken for different "
+            "things before a fixed camera, and split freely. If they show the same thing, the score will be "
+            "too high: set data.group, or add other pictures."
+        )
 
     def to_json(self) -> dict[str, Any]:
         def described(sets: list[list[int]]) -> list[list[dict[str, str]]]:
@@ -54,9 +81,11 @@ class Audit:
             "imbalance": self.imbalance,
             "small_classes": self.small_classes,
             "unreadable": [{"path": name, "reason": reason} for name, reason in self.unreadable],
+            "obstacle": self.obstacle,
             "exact_duplicates": described(self.exact_duplicates),
             "near_duplicates": described(self.near_duplicates),
             "label_conflicts": described(self.label_conflicts),
+            "scenes": described(self.scenes),
         }
 
     def log(self) -> None:
@@ -72,6 +101,8 @@ class Audit:
         if self.label_conflicts:
             sets = [" = ".join(self.names[i] for i in members[:3]) for members in self.label_conflicts]
             logger.warning(f"Pictures under more than one label: {len(sets)}. {some_of(sets, 3)}.")
+        if self.scene_warning:
+            logger.warning(self.scene_warning)
         if self.small_classes:
             logger.warning(
                 f"Too small to test well, under {SMALL_CLASS} pictures: {some_of(self.small_classes)}."
@@ -83,10 +114,12 @@ def audit_pictures(
     names: list[str],
     labels: list[str],
     unreadable: list[tuple[str, str]],
+    classes: Iterable[str],
     digests: list[str],
     copies: np.ndarray,
 ) -> Audit:
-    """`copies` holds an id per picture, which exact and near duplicates share."""
+    """`classes` include those of unreadable files. `copies` is an id per picture, which duplicates share."""
+    copies, scenes = dissolve_scenes(copies, digests, labels)
     sets = _repeated(copies.tolist())
     return Audit(
         description,
@@ -96,6 +129,8 @@ def audit_pictures(
         exact_duplicates=_repeated(digests),
         near_duplicates=[members for members in sets if len({digests[i] for i in members}) > 1],
         label_conflicts=[members for members in sets if len({labels[i] for i in members}) > 1],
+        scenes=scenes,
+        unreadable_classes=sorted(set(classes) - set(labels)),
     )
 
 

@@ -10,7 +10,7 @@ from xxhash import xxh3_128_hexdigest
 
 from evenmix.data.rows import Rows, RowStore
 
-FINDER_VERSION = "2"  # change it whenever other pairs would be found
+FINDER_VERSION = "3"  # change it whenever other pairs would be found
 THUMBNAIL_SIDE = 32
 FREQUENCIES = 8  # per axis, in the descriptor
 TABLES, HASH_BITS, NEIGHBOURS = 16, 32, 3
@@ -18,20 +18,42 @@ MIN_COSINE = 0.95
 # Copies meet one of these: the largest difference at any pixel (of 255), and the share of detail that
 # differs. The first admits heavy compression, the second a tint or a watermark.
 TOLERANCES = [(24, 0.5), (60, 0.2)]
-MAX_COPIES = 30  # a larger set is one scene before a fixed camera, and no split could keep it whole
+# A set this large that also makes up nearly all of a class is no burst, but what the class looks like.
+SCENE_FILES, SCENE_SHARE = 30, 0.8
 CHUNK = 2048
 
 
 def find_copies(digests: list[str], thumbnails: Rows) -> np.ndarray:
     """An id per picture, [n], that exact and near duplicates share."""
+    if not digests:
+        return np.empty(0, np.int64)
     distinct, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
 
     def compute(_: list[int]) -> list[np.ndarray]:
-        sets = connect(len(first), near_pairs(thumbnails, first))
-        return [np.where(np.bincount(sets)[sets] > MAX_COPIES, np.arange(len(sets)), sets)[None]]
+        return [connect(len(first), near_pairs(thumbnails, first))[None]]
 
     store = RowStore("duplicates", FINDER_VERSION, distinct.shape, np.int64)
     return store.rows([xxh3_128_hexdigest(distinct.tobytes())], compute)[0][inverse]
+
+
+def dissolve_scenes(
+    copies: np.ndarray, digests: list[str], labels: list[str]
+) -> tuple[np.ndarray, list[list[int]]]:
+    """`copies` with only exact duplicates joined in each scene before a fixed camera, and those scenes.
+
+    Kept whole, such a set would leave its class nothing to test on, or nothing to learn from.
+    """
+    files = np.unique(digests, return_inverse=True)[1]
+    classes = np.unique(labels, return_inverse=True)[1]
+    class_sizes = np.bincount(classes)
+    dissolved, scenes = copies.copy(), []
+    for crowd in np.flatnonzero(np.bincount(copies) > SCENE_FILES):
+        members = np.flatnonzero(copies == crowd)
+        shares = np.bincount(classes[members], minlength=len(class_sizes)) / class_sizes
+        if len(set(files[members])) > SCENE_FILES and shares.max() > SCENE_SHARE:
+            dissolved[members] = len(copies) + files[members]
+            scenes.append(members.tolist())
+    return dissolved, scenes
 
 
 def connect(count: int, pairs: np.ndarray) -> np.ndarray:

@@ -1,13 +1,21 @@
 """The `data.*` settings."""
 
+import math
 from dataclasses import dataclass, field
+
+from evenmix.errors import EvenmixError
+from evenmix.methods import require
+
+LAYOUTS = ("auto", "folders", "top", "leaf", "names", "table")
+FALLBACKS = ("weather", "food", "synthetic")
+MAX_SIZE = 4096  # pixels a side
 
 
 @dataclass
 class DataOptions:
     root: str | None = None  # a folder, label table, archive or URL
     test: str | None = None  # a separate test set, in any form that `root` takes
-    fallback: str | None = None  # the set used without `root`: weather, food or synthetic
+    fallback: str | None = None  # the set used without `root`
     layout: str = "auto"
     pattern: str | None = None  # regular expression whose first group is the label in a file name
     group: str | None = None  # regular expression on the path, or a table's column
@@ -19,3 +27,34 @@ class DataOptions:
     split_from: str | None = None  # a run folder whose pictures keep their parts
     pictures: str | None = None  # the folder or archive of a table's pictures, if they are not beside it
     columns: dict[str, str] = field(default_factory=dict)  # file, label or part: its heading in a table
+
+    def __post_init__(self) -> None:
+        require(1 <= self.size <= MAX_SIZE, "data.size", self.size, f"from 1 to {MAX_SIZE} pixels")
+        require(self.layout in LAYOUTS, "data.layout", self.layout, f"one of {', '.join(LAYOUTS)}")
+        require(
+            self.fallback in (None, *FALLBACKS),
+            "data.fallback",
+            self.fallback,
+            f"one of {', '.join(FALLBACKS)}",
+        )
+        if self.pattern is not None and self.layout not in ("auto", "names"):
+            raise EvenmixError(
+                f"data.pattern labels by file name, so leave it or data.layout={self.layout} out."
+            )
+        if unknown := self.columns.keys() - {"file", "label", "part"}:
+            raise EvenmixError(f"data.columns takes file, label and part, not {min(unknown)}.")
+        _check_fractions(self.split)
+
+
+def _check_fractions(split: list[float]) -> None:
+    """Whether a test fraction is needed depends on the pictures, so that is checked when they are split."""
+    if len(split) not in (2, 3):
+        raise EvenmixError(
+            f"data.split is {split}. Give three fractions, for training, validation and test, such as "
+            "[0.7,0.1,0.2]; two are enough only beside a test set."
+        )
+    if not (math.isclose(sum(split), 1, abs_tol=1e-6) and min(split) >= 0 and split[0] > 0):
+        raise EvenmixError(
+            f"data.split is {split}, which adds up to {sum(split):g}. The fractions must add up to 1, "
+            "none may be negative, and the first, for training, must be above 0."
+        )

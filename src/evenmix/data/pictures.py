@@ -1,7 +1,7 @@
 """From the `data.*` settings to decoded, audited pictures."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -19,9 +19,6 @@ from evenmix.data.sources import find_pictures
 from evenmix.errors import EvenmixError
 
 logger = logging.getLogger(__name__)
-
-MAX_SIZE = 4096  # pixels a side
-MAX_UNREADABLE_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,33 +49,45 @@ class _Entry(NamedTuple):
 
 
 def load_pictures(options: DataOptions, classes: Sequence[str] | None = None) -> PictureSet:
-    """Find, decode and audit. With `classes`, a trained model's, labels are matched to those by name."""
-    if not 1 <= options.size <= MAX_SIZE:
-        raise EvenmixError(f"data.size is {options.size}. Set it between 1 and {MAX_SIZE} pixels.")
+    """Pictures fit to train or test on. With `classes`, a trained model's, labels are matched by name."""
+    pictures = inspect_pictures(options, classes)
+    if obstacle := pictures.audit.obstacle:
+        examples = some_of([f"{name} ({reason})" for name, reason in pictures.audit.unreadable])
+        raise EvenmixError(
+            f"{obstacle}: {examples}. Repair or remove the files, which evenmix audit lists, "
+            "or use data.exclude for a class."
+        )
+    pictures.audit.log()
+    return pictures
+
+
+def inspect_pictures(options: DataOptions, classes: Sequence[str] | None = None) -> PictureSet:
+    """Find, decode and audit, however few of the files are readable."""
     listings = [find_pictures(source, options) for source in filter(None, [_root(options), options.test])]
     description = " Test set: ".join(listing.description for listing in listings)
     logger.info(description)
     entries = _relabel(_entries(*listings), options, must_match=classes is None)
-    classes = _check_classes({entry.label for entry in entries}, classes)
+    found = {entry.label for entry in entries}
+    classes = _check_classes(found, classes)
 
     decoded = decode_files([entry.file for entry in entries], options.size)
     unreadable = [(entries[i].name, reason) for i, reason in sorted(decoded.unreadable.items())]
     readable = [entry for i, entry in enumerate(entries) if i not in decoded.unreadable]
-    _check_unreadable(unreadable, entries, readable)
 
-    names, files, labels, parts, groups = map(list, zip(*readable, strict=True))
+    names, labels = [entry.name for entry in readable], [entry.label for entry in readable]
     copies = find_copies(decoded.digests, decoded.thumbnails)
-    audit = audit_pictures(description, names, labels, unreadable, decoded.digests, copies)
-    audit.log()
+    audit = audit_pictures(description, names, labels, unreadable, found, decoded.digests, copies)
     index_of = {name: index for index, name in enumerate(classes)}
     return PictureSet(
         names=names,
-        files=files,
+        files=[entry.file for entry in readable],
         roots=[listing.root for listing in listings],
         classes=classes,
         labels=np.array([index_of[label] for label in labels], np.int64),
-        given_parts=parts,
-        groups=_join_groups(copies.tolist(), groups),
+        given_parts=[entry.part for entry in readable],
+        groups=_join_groups(
+            [entry.group for entry in readable], audit.exact_duplicates + audit.near_duplicates
+        ),
         digests=decoded.digests,
         pixels=decoded.pixels,
         audit=audit,
@@ -155,26 +164,10 @@ def _check_classes(found: set[str], known: Sequence[str] | None) -> list[str]:
     return list(known)
 
 
-def _check_unreadable(
-    unreadable: list[tuple[str, str]], entries: list[_Entry], readable: list[_Entry]
-) -> None:
-    emptied = sorted({entry.label for entry in entries} - {entry.label for entry in readable})
-    if len(unreadable) > MAX_UNREADABLE_SHARE * len(entries):
-        problem = f"{len(unreadable)} of {len(entries)} files are unreadable, which is more than a tenth"
-    elif emptied:
-        problem = f"No picture of {some_of(emptied)} is readable"
-    else:
-        return
-    examples = some_of([f"{name} ({reason})" for name, reason in unreadable])
-    raise EvenmixError(f"{problem}: {examples}. Repair or remove the files, or use data.exclude for a class.")
-
-
-def _join_groups(*groupings: Iterable[object]) -> np.ndarray:
-    """Dense ids that join any two pictures which share a key in some grouping. None is no key."""
-    links = []
-    for keys in groupings:
-        first_with: dict[object, int] = {}
-        links.append([i if key is None else first_with.setdefault(key, i) for i, key in enumerate(keys)])
-    count = len(links[0])
-    pairs = np.stack([np.concatenate(links), np.tile(np.arange(count), len(links))], axis=1)
-    return np.unique(connect(count, pairs), return_inverse=True)[1].astype(np.int64)
+def _join_groups(groups: list[str | None], duplicates: list[list[int]]) -> np.ndarray:
+    """Dense ids that join any two pictures which share a group or a set of duplicates."""
+    first_in: dict[str, int] = {}
+    pairs = [(first_in.setdefault(group, i), i) for i, group in enumerate(groups) if group is not None]
+    pairs += [(members[0], i) for members in duplicates for i in members]
+    lowest = connect(len(groups), np.array(pairs, np.int64).reshape(-1, 2))
+    return np.unique(lowest, return_inverse=True)[1].astype(np.int64)

@@ -16,17 +16,9 @@ from evenmix.errors import EvenmixError
 
 __all__ = ["find_pictures", "list_pictures", "write_roots"]
 
-LAYOUTS = ("auto", "folders", "top", "leaf", "names", "table")
-
 
 def find_pictures(source: str | Path, options: DataOptions) -> Listing:
     """List the labelled pictures of a folder, label table, archive or URL, without decoding any."""
-    if options.layout not in LAYOUTS:
-        raise EvenmixError(f"data.layout is one of {', '.join(LAYOUTS)}, not {options.layout}.")
-    if options.pattern is not None and options.layout not in ("auto", "names"):
-        raise EvenmixError(
-            f"data.pattern labels by file name, so leave it or data.layout={options.layout} out."
-        )
     path = _local(source)
     if path.is_file() and extension(path.name) in (*TABLE_EXTENSIONS, "txt"):
         draft = from_table(path, _folder(_local(options.pictures)) if options.pictures else None, options)

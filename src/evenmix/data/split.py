@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
@@ -112,18 +111,11 @@ def _require_two_classes(pictures: PictureSet) -> None:
 
 def _fractions(split: list[float], given: list[int], has_test: bool) -> list[Fraction]:
     """Exact fractions for the three parts. Those of the `given` parts go to training."""
-    if len(split) != 3 and not (len(split) == 2 and has_test):
+    if not has_test and not any(split[TEST:]):
         raise EvenmixError(
-            f"data.split is {split}. Give three fractions, for training, validation and test, such as "
-            "[0.7,0.1,0.2]; two are enough only beside a test set."
+            f"data.split is {split}, which tests nothing. Give three fractions, such as [0.7,0.1,0.2], "
+            "or set data.test."
         )
-    if not (math.isclose(sum(split), 1, abs_tol=1e-6) and min(split) >= 0 and split[TRAIN] > 0):
-        raise EvenmixError(
-            f"data.split is {split}, which adds up to {sum(split):g}. The fractions must add up to 1, "
-            "none may be negative, and the first, for training, must be above 0."
-        )
-    if not has_test and not split[TEST]:
-        raise EvenmixError(f"data.split is {split}, which tests nothing. Raise the third or set data.test.")
     val, test = (
         Fraction(0 if part in given else [*split, 0][part]).limit_denominator(10**6) for part in (VAL, TEST)
     )

@@ -42,8 +42,6 @@ def read_label_table(
     the groups, if the table has it; without `group`, a column headed "group" gives them.
     """
     columns = dict(columns or {})
-    if unknown := columns.keys() - {"file", "label", "part"}:
-        raise EvenmixError(f"data.columns takes file, label and part, not {min(unknown)}.")
     sheets = [_from_one_hot(path, lines) for lines in read_sheets(path) if lines]
     for find_columns in (_columns_by_heading, _columns_by_content):
         for lines in sheets:

@@ -8,7 +8,7 @@ import torch
 from safetensors import SafetensorError
 from xxhash import xxh3_128_hexdigest
 
-from evenmix.data.pictures import MAX_SIZE
+from evenmix.data.options import MAX_SIZE
 from evenmix.errors import EvenmixError
 from evenmix.model.network import Blueprint, Network
 from evenmix.storage import read_versioned_json, write_bytes, write_json

@@ -3,9 +3,8 @@
 import logging
 from pathlib import Path
 
-from evenmix.data import audit
 from evenmix.data.options import DataOptions
-from evenmix.data.pictures import load_pictures
+from evenmix.data.pictures import inspect_pictures
 from evenmix.places import check_output, new_output_folder
 from evenmix.results.report import write_audit_page
 from evenmix.results.summary import show_audit
@@ -15,15 +14,11 @@ logger = logging.getLogger(__name__)
 
 
 def audit_command(options: DataOptions, output: Path | None) -> None:
-    output = output or new_output_folder("audit") / "audit.json"
+    output = output or new_output_folder("audit-") / "audit.json"
     page = output.parent / f"{output.stem}.html"
     check_output(output, ".json")
     check_output(page, ".html")
-    audit.logger.disabled = True  # its lines are a digest of what is shown in full below
-    try:
-        pictures = load_pictures(options)
-    finally:
-        audit.logger.disabled = False
+    pictures = inspect_pictures(options)
     show_audit(pictures)
     write_json(output, pictures.audit.to_json())
     write_audit_page(page, pictures)

@@ -32,7 +32,9 @@ def score_notes(scores: Mapping[str, Any]) -> list[str]:
 
 def audit_notes(audit: "Audit") -> list[str]:
     counts = audit.class_counts
-    notes = [f"The largest class is {audit.imbalance:,.1f} times the size of the smallest."]
+    notes = [f"{audit.obstacle}, so a run would stop."] if audit.obstacle else []
+    if len(counts) - len(audit.unreadable_classes) > 1:
+        notes.append(f"The largest class is {audit.imbalance:,.1f} times the size of the smallest.")
     troubles = [
         counted(len(found), singular, plural)
         for found, singular, plural in (
@@ -44,6 +46,8 @@ def audit_notes(audit: "Audit") -> list[str]:
         if found
     ]
     notes.append(f"Found {listed(troubles)}." if troubles else "No unreadable files and no duplicates.")
+    if audit.scene_warning:
+        notes.append(audit.scene_warning)
     if small := [f"{name} ({counts[name]})" for name in audit.small_classes]:
         notes.append(f"Too small to test: {listed(small)}.")
     return notes
