@@ -72,7 +72,10 @@ class Focal(Loss, name="focal"):
 
 
 @dataclass
-class RefitHead(Loss, name="refit_head"):
-    """Cross-entropy, then a new head with the classes balanced (after Kang et al., arXiv:1910.09217)."""
+class RefitHead(BalancedSoftmax, name="refit_head"):
+    """Training on the classes as sampled, then a new head with them balanced (after Kang et al., arXiv:1910.09217).
+
+    The first part is cross-entropy but for a constant in the bias, which lets validation judge at the aimed prior.
+    """
 
     refits_head = True

@@ -12,7 +12,7 @@ def check_aim(aim: str) -> None:
 
 def follows_aim(loss: Loss | None) -> bool:
     """`loss` is None where nothing is trained, and the fitted head is the model."""
-    return loss is None or loss.corrects_prior or loss.refits_head
+    return loss is None or loss.corrects_prior
 
 
 def model_prior(aim: str, loss: Loss | None, counts: np.ndarray, sampled: np.ndarray) -> np.ndarray:
