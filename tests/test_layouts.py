@@ -56,6 +56,15 @@ LAYOUTS = {
     "unlabelled test": "train/a/1.jpg=a train/b/1.jpg=b test/1.jpg test/2.jpg test/3.jpg",
     "test/unknown": "train/a/1.jpg=a@train train/b/1.jpg=b@train val/a/1.jpg=a@val test/unknown/1.jpg",
     "test by name": "train/cat/1.jpg=cat@train train/dog/1.jpg=dog@train test/dog_1.jpg=dog@test",
+    "parts named after the set": "asl_train/asl_train/a/1.jpg=a@train asl_train/asl_train/b/1.jpg=b@train "
+    "asl_test/asl_test/a/1.jpg=a@test",
+    "the set after the part": "train_cars/a/1.jpg=a@train train_cars/b/1.jpg=b@train val_cars/a/1.jpg=a@val",
+    "kinds of train": "goods_train/1.jpg=goods_train toy_train/1.jpg=toy_train eye_test/1.jpg=eye_test",
+    "evaluation": "training/a/1.jpg=a@train validation/a/1.jpg=a@val evaluation/b/1.jpg=b@test",
+    "eval beside test": "train/a/1.jpg=a@train eval/a/1.jpg=a@val test/b/1.jpg=b@test",
+    "masks beside images": "ill/images/1.png=ill ill/masks/1.png well/images/1.png=well well/masks/1.png",
+    "annotations": "images/pug_1.jpg=pug images/manx_1.jpg=manx annotations/trimaps/pug_1.png",
+    "masks the class": "masks/1.jpg=masks faces/1.jpg=faces",
     "train the vehicle": "car/1.jpg=car train/1.jpg=train bus/1.jpg=bus",
     "valid the verdict": "valid/1.jpg=valid invalid/1.jpg=invalid",
     "names": "rain12.jpg=rain rain1.jpeg=rain cat.0.jpg=cat great_pyrenees_173.jpg=great_pyrenees",
@@ -121,9 +130,15 @@ def test_bad_setting_is_named(tmp_path, options):
         found(make(tmp_path, ["a/1.jpg", "b/1.jpg"]), **options)
 
 
+def test_a_stray_space_makes_no_class_in_another_part(tmp_path):
+    make(tmp_path, ["train/red fox/1.jpg", "train/dog/1.jpg", "test/ red  fox/1.jpg"])
+    assert found(tmp_path)["test/ red  fox/1.jpg"] == "red fox@test"
+
+
 def test_litter_is_ignored(tmp_path):
     litter = (
         ".git/a.png __MACOSX/a/1.jpg a/._1.jpg a/.ipynb_checkpoints/1.jpg a/@eaDir/1.jpg/T.jpg #recycle/1.jpg"
+        " @Transcode/1.jpg ~snapshot/a/1.jpg"
     )
     make(tmp_path, ["a/1.jpg", "b/1.jpg", "$RECYCLE.BIN/1.jpg", "a/Thumbs.db", "docs/x.txt", *litter.split()])
     assert find_pictures(tmp_path, DataOptions()).description == "2 pictures in 2 classes, labelled by folder"

@@ -1,4 +1,5 @@
 import unicodedata
+from itertools import combinations
 
 import openpyxl
 import pytest
@@ -44,6 +45,15 @@ def table(root, text, name="labels.csv"):
 def test_table_as_people_save_it(tmp_path, kind):
     (make(tmp_path, EXPECTED) / "labels.csv").write_bytes(TABLES[kind])
     assert found(tmp_path / "labels.csv") == found(tmp_path) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_short_tables_are_read_right_and_only_a_code_page_warns(tmp_path, caplog, encoding):
+    for pair in combinations(["cat", "dog", "Müll", "Äpfel", "größe", "süß", "œuf", "blåbær", "€"], 2):
+        caplog.clear()
+        (tmp_path / "t.csv").write_text("path,label\na.jpg,{}\nb.jpg,{}\n".format(*pair), encoding)
+        assert tuple(row.label for row in read_label_table(tmp_path / "t.csv")) == pair
+        assert bool(caplog.text) == (encoding == "cp1252" and pair != ("cat", "dog"))
 
 
 def test_excel(tmp_path):
@@ -138,6 +148,8 @@ def test_competition_folder(tmp_path):
     assert found(tmp_path) == {"train/1.jpg": "x", "train/2.jpg": "y"}
     table(tmp_path, "id,label\n1,y\n", "test.csv")
     assert found(tmp_path) == {"train/1.jpg": "x@train", "train/2.jpg": "y@train", "test/1.jpg": "y@test"}
+    table(make(tmp_path, ["meta/x.png"]), "path,label\nmeta/x.png,x\n", "meta.csv")
+    assert list(found(tmp_path)) == ["test/1.jpg", "train/1.jpg", "train/2.jpg"]
 
 
 def test_table_beside_class_folders(tmp_path):

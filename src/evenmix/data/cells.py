@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 MAX_TABLE_BYTES = 256 * 2**20
 # With further code pages to choose from, a short Windows-1252 table is sometimes taken for one of them.
-_TABLE_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_TABLE_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0\u200b\ufeff]")  # colour codes, padding and marks left by pasting
 
 Line = tuple[int, list[str]]  # the row's number as a spreadsheet shows it, and its cells
@@ -34,7 +34,7 @@ def encoding_of(content: bytes, candidates: Sequence[str], origin: str) -> str:
     encoding = chardet.detect(content, max_bytes=MAX_TABLE_BYTES, include_encodings=candidates)["encoding"]
     if encoding is None:
         raise ValueError("it is not text")
-    if not encoding.lower().startswith("utf"):
+    if not encoding.lower().startswith(("utf", "ascii")):
         log.warning("%s is not in Unicode, so it is read as %s. Check the class names.", origin, encoding)
     return encoding
 

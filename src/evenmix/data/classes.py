@@ -61,7 +61,8 @@ def _refuse_batches(folders: set[Folder], draft: Draft) -> None:
 def _ambiguous(draft: Draft, reason: str) -> EvenmixError:
     return EvenmixError(
         f"The classes of {draft.root} are ambiguous: {reason}. Set data.layout=top (the outer folders are "
-        "the classes), data.layout=leaf (the inner ones, joined by name) or data.layout=folders (each apart)."
+        "the classes), data.layout=leaf (the inner ones, joined by name) or data.layout=folders (each apart), "
+        "or set data.root to the inner folder that holds the set."
     )
 
 

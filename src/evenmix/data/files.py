@@ -27,7 +27,8 @@ _LITTER_PREFIXES = (".", "~$", "@__thumb")
 _LITTER = {
     "__macosx", "icon\r", "network trash folder", "temporary items", "__pycache__", "lost+found",
     "thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "recycler", "system volume information",
-    "@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot",
+    "@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@transcode", "@tmp", "@sharebin",
+    "~snapshot",
 }  # fmt: skip
 # What evenmix's own commands leave among the pictures, by the files that mark such a folder.
 _RESULTS = {

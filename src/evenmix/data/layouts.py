@@ -5,14 +5,14 @@ from collections import defaultdict
 from pathlib import Path
 
 from evenmix.data.classes import Folder, name_classes
+from evenmix.data.folders import HOLDER, plain_folders
 from evenmix.data.listing import Draft, Entry
-from evenmix.data.naming import clean, extract, label_in_name, part_named
+from evenmix.data.naming import clean, extract, folded, label_in_name, part_named
 from evenmix.errors import EvenmixError
 
 Picture = tuple[str, str | None]  # name and part
 Tree = dict[Folder, list[Picture]]  # the pictures directly in each folder
 
-_HOLDER = re.compile(r"(?:jpeg)?images?|imgs?|pictures|photos|data", re.IGNORECASE)
 _UNLABELLED = re.compile(
     r"unknown|unlabell?ed|unsorted|inference|(?:seg_|single_|to_)?pred(?:ict(?:ions?)?)?", re.IGNORECASE
 )
@@ -23,9 +23,12 @@ def label_pictures(root: Path, names: list[str], layout: str, pattern: str | Non
     by_parent = defaultdict(list)
     for name in names:
         by_parent[name.rpartition("/")[0]].append((name, None))
+    folder_of = {parent: tuple(clean(parent).split("/")) if parent else () for parent in by_parent}
+    plain = plain_folders(folder_of.values())
     tree: Tree = defaultdict(list)
-    for parent, pictures in by_parent.items():
-        tree[tuple(clean(parent).split("/")) if parent else ()] += pictures
+    for parent, folder in folder_of.items():
+        if folder in plain or layout == "folders":
+            tree[plain.get(folder, folder)] += by_parent[parent]
 
     by_name = layout == "names" or bool(pattern)
     if (level := _level_of_parts(tree, root, strict=layout == "auto" and not by_name)) is not None:
@@ -83,7 +86,7 @@ def _take_parts(tree: Tree, level: int) -> Tree:
     for folder, pictures in tree.items():
         if len(folder) > level and (part := part_named(folder[level])):
             rest = folder[level + 1 :]
-            if rest and (rest[0] == folder[level] or _HOLDER.fullmatch(rest[0])):
+            if rest and (rest[0] == folder[level] or HOLDER.fullmatch(rest[0])):
                 rest = rest[1:]
             parted[folder[:level] + rest] += [(name, part) for name, _ in pictures]
     return _match_to_training(parted)
@@ -92,13 +95,13 @@ def _take_parts(tree: Tree, level: int) -> Tree:
 def _match_to_training(tree: Tree) -> Tree:
     """Read `test/Cat` as `train/cat`, and a `test/unknown` that training lacks as unlabelled."""
     trained = {folder for folder, pictures in tree.items() if any(part == "train" for _, part in pictures)}
-    spellings = {"/".join(folder).casefold(): folder for folder in trained}
+    spellings = {tuple(map(folded, folder)): folder for folder in trained}
     matched: Tree = defaultdict(list)
     for folder, pictures in tree.items():
         if folder in trained:
             matched[folder] += pictures
         elif not (folder and (_UNLABELLED.fullmatch(folder[-1]) or part_named(folder[-1]) == "test")):
-            matched[spellings.get("/".join(folder).casefold(), folder)] += pictures
+            matched[spellings.get(tuple(map(folded, folder)), folder)] += pictures
     return matched
 
 
@@ -117,7 +120,7 @@ def _label_by_arrangement(draft: Draft, tree: Tree, layout: str) -> None:
             "Set data.layout=folders or data.layout=names."
         )
     if len(branches) < 2 and layout == "auto":
-        may_be_class = wrapper and not _HOLDER.fullmatch(wrapper[-1]) and not any(part for _, part in loose)
+        may_be_class = wrapper and not HOLDER.fullmatch(wrapper[-1]) and not any(part for _, part in loose)
         if several_names or not may_be_class:
             _take_names(draft, by_name, loose)
             return
@@ -152,7 +155,7 @@ def _label_by_folder(draft: Draft, tree: Tree, wrapper: Folder, layout: str) -> 
 
 
 def _without_holder(folder: Folder) -> Folder:
-    return folder[:-1] if len(folder) > 1 and _HOLDER.fullmatch(folder[-1]) else folder
+    return folder[:-1] if len(folder) > 1 and HOLDER.fullmatch(folder[-1]) else folder
 
 
 def _label_of(name: str) -> str | None:

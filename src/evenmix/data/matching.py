@@ -105,7 +105,9 @@ def _rank(name: str, row: Row, table: Path) -> tuple[bool, ...]:
 
 def match_rows(tables: dict[Path, list[Row]], folders: Sequence[PictureFolder]) -> Draft:
     """Rows of the part `test` are looked for in the last folder first, and the others in the first."""
-    draft = Draft(folders[0].root, f"labelled by {' and '.join(table.name for table in tables)}")
+    draft = Draft(
+        folders[0].root, f"labelled by {' and '.join(dict.fromkeys(table.name for table in tables))}"
+    )
     found: dict[str, Row] = {}
     missing, unlabelled, repeated = [], [], []
     for table, rows in tables.items():

@@ -31,13 +31,13 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", text).encode(errors="backslashreplace").decode()
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def part_named(name: str) -> str | None:
     """`train`, `val` or `test` for names such as `Training`, `valid` and `test_images`."""
-    match = _PART.fullmatch(_folded(name).rstrip("."))
+    match = _PART.fullmatch(folded(name).rstrip("."))
     return match.lastgroup if match else None
 
 
@@ -77,7 +77,7 @@ def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
     usual: dict[str, str] = {}
     counts = Counter(labels)
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        usual.setdefault(_folded(label), label)
+        usual.setdefault(folded(label), label)
     return {
-        label: usual[_folded(label)] for label in counts if len(label) > 2 and usual[_folded(label)] != label
+        label: usual[folded(label)] for label in counts if len(label) > 2 and usual[folded(label)] != label
     }

@@ -79,6 +79,9 @@ def from_tables_among(root: Path, contents: Contents, options: DataOptions) -> D
     if not tables:
         return None
     parts = {_part_of(table, root) for table in tables}
+    if {"train"} < parts - {None}:  # a whole split outranks the tables beside it, such as a list of classes
+        tables = {table: rows for table, rows in tables.items() if _part_of(table, root)}
+        parts.discard(None)
     if len(tables) > 1 and (None in parts or len(parts) < len(tables)):
         first, second, *_ = tables
         raise EvenmixError(f"Both {first} and {second} label these pictures. Set data.root to one of them.")
@@ -100,7 +103,8 @@ def prefers_table(by_table: Draft, by_layout: Draft) -> bool:
         return more > 0 or (more == 0 and any(entry.part or entry.group for entry in by_table.entries))
     if len(ours) > max(len(theirs), 0.8 * len(shared)):  # captions or measurements
         return False
-    if (len(theirs) == 1 or merely_numbered(theirs)) and ours.isdisjoint(theirs):  # images_1, images_2
+    mere_holders = len(theirs) == 1 or merely_numbered(theirs) or all(map(part_named, theirs))
+    if mere_holders and ours.isdisjoint(theirs):  # images_1 and images_2, or train and test
         return True
     raise EvenmixError(
         f"The pictures in {by_table.root} are {by_layout.layout} and also {by_table.layout}, and the two "

@@ -16,7 +16,7 @@ _HEADINGS = {
     "file": [f"{_PICTURE}?(?:file|rel|relative)?paths?", f"{_PICTURE}?file(?:name)?s?|fname",
              f"{_PICTURE}(?:name)?s?", f"(?:{_PICTURE}|file)id|idcode", "id", "name"],
     "label": ["labels?", "(?:class|label|category)names?", "class(?:es)?|classlabel|category",
-              "target|species|breed|diagnosis|dx|tags?", "(?:class|label|category)(?:id|index|idx)"],
+              "target|species|breed|diagnosis|dx|tags?|choice", "(?:class|label|category)(?:id|index|idx)"],
     "part": ["part|split|partition", "subset|set|dataset|usage|phase", "isvalid"],
     "group": ["group(?:id)?"],
 }  # fmt: skip
