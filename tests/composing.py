@@ -3,7 +3,8 @@
 import pytest
 
 from evenmix.errors import EvenmixError
-from evenmix.training.compose import compose, for_hydra, hydra_session, to_config
+from evenmix.training.compose import compose, hydra_session, to_config
+from evenmix.training.overrides import for_hydra
 
 
 def settings(*typed):

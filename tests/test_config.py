@@ -15,9 +15,11 @@ from composing import refusal, settings
 from evenmix.data.options import DataOptions
 from evenmix.errors import EvenmixError
 from evenmix.methods import Method
-from evenmix.training.compose import GROUPS, compose, for_hydra, hydra_session, override, to_config
-from evenmix.training.config import Config, flatten, parse_config, trainer_arguments
+from evenmix.training.compose import compose, hydra_session, to_config
+from evenmix.training.config import Config, flatten
 from evenmix.training.launch import train_command
+from evenmix.training.overrides import GROUPS, for_hydra, override
+from evenmix.training.parsing import parse_config, trainer_arguments
 from evenmix.training.sweep import _choices
 
 FINETUNE = "experiment=finetune"

@@ -102,8 +102,8 @@ def train(
 
         evenmix.train("photos/", "data.size=128", experiment="finetune", trainer={"max_epochs": 2})
     """
-    from evenmix.training.compose import override
     from evenmix.training.launch import train_once
+    from evenmix.training.overrides import override
 
     if data is not None:
         settings["data" if isinstance(data, Mapping) else "data.root"] = data

@@ -22,8 +22,9 @@ from typing import Any
 
 from evenmix.errors import EvenmixError
 from evenmix.terminal import console, error_console, show_log
-from evenmix.training.config import Config, parse_config
+from evenmix.training.config import Config
 from evenmix.training.folder import RunFolder
+from evenmix.training.parsing import parse_config
 
 FAILED = 1  # a worker's exit status once it has left its reason
 

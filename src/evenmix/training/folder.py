@@ -14,8 +14,9 @@ from filelock import FileLock, Timeout
 from evenmix.data.downloads import public_form
 from evenmix.errors import EvenmixError
 from evenmix.storage import read_versioned_json, write_bytes
-from evenmix.training.compose import shell_word
-from evenmix.training.config import Config, parse_config
+from evenmix.training.config import Config
+from evenmix.training.overrides import shell_word
+from evenmix.training.parsing import parse_config
 
 FORMAT = 1
 LOCK_SECONDS = 5  # a killed run's workers take a moment to end

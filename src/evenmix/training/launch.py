@@ -11,17 +11,11 @@ from omegaconf import OmegaConf
 from evenmix.errors import EvenmixError
 from evenmix.places import new_output_folder
 from evenmix.training.cluster import is_writer, run_on_devices
-from evenmix.training.compose import (
-    compose,
-    for_hydra,
-    hydra_session,
-    override,
-    shell_word,
-    to_config,
-    with_absolute_paths,
-)
-from evenmix.training.config import Config, parse_config
+from evenmix.training.compose import compose, hydra_session, to_config, with_absolute_paths
+from evenmix.training.config import Config
 from evenmix.training.folder import RunFolder, without_secrets
+from evenmix.training.overrides import for_hydra, override, shell_word
+from evenmix.training.parsing import parse_config
 from evenmix.training.usage import EXAMPLES, train_parser
 
 logger = logging.getLogger(__name__)

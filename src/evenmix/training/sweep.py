@@ -14,9 +14,10 @@ from evenmix.errors import EvenmixError
 from evenmix.places import new_output_folder
 from evenmix.terminal import show_log
 from evenmix.training.cluster import is_writer
-from evenmix.training.compose import compose, for_hydra, hydra_session, override, to_config
+from evenmix.training.compose import compose, hydra_session, to_config
 from evenmix.training.folder import RunFolder, without_secrets
 from evenmix.training.launch import require_data, start
+from evenmix.training.overrides import for_hydra, override
 
 logger = logging.getLogger(__name__)
 
