@@ -14,8 +14,11 @@ _console = partial(Console, markup=False, emoji=False, highlight=False, soft_wra
 console, error_console = _console(), _console(stderr=True)
 
 
-def progress_bar() -> Progress:
-    """A bar with the time left. It draws on standard error, which keeps piped results clean."""
+def progress_bar(passing: bool = False) -> Progress:
+    """A bar with the time left. It draws on standard error, which keeps piped results clean.
+
+    A `passing` bar vanishes when its work is done, and so is drawn on a terminal alone.
+    """
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -24,6 +27,8 @@ def progress_bar() -> Progress:
         console=error_console,
         refresh_per_second=2,
         redirect_stdout=False,
+        transient=passing,
+        disable=passing and not error_console.is_terminal,
     )
 
 

@@ -22,7 +22,7 @@ from evenmix.results.predictions import write_predictions
 from evenmix.results.report import write_results
 from evenmix.results.summary import show_scores
 from evenmix.storage import read_versioned_json, write_json
-from evenmix.terminal import error_console, progress_bar
+from evenmix.terminal import progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -102,9 +102,7 @@ def _choose(pictures: PictureSet, part: str | None) -> np.ndarray:
 
 def _probabilities(predictor: Predictor, pictures: PictureSet, indices: np.ndarray) -> np.ndarray:
     probabilities = np.empty((len(indices), len(predictor.classes)), np.float32)
-    bar = progress_bar()
-    bar.disable = not error_console.is_terminal
-    with bar:
+    with progress_bar(passing=True) as bar:
         task = bar.add_task("Predicting", total=len(indices))
         for start in range(0, len(indices), predictor.batch_size):
             rows = slice(start, start + predictor.batch_size)

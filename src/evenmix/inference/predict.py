@@ -17,7 +17,7 @@ from evenmix.places import check_output, model_folder
 from evenmix.results.predictions import DECIMALS, prediction_header, prediction_rows
 from evenmix.results.wording import counted, listed, printable, shortened
 from evenmix.spreadsheet import stream_csv, write_csv
-from evenmix.terminal import error_console, progress_bar
+from evenmix.terminal import progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +48,8 @@ def predict_command(
     folders = ClassFolders(copy_to, answers) if copy_to else None
     to_reader = output is None and sys.stdout.isatty()
     tally: Counter[str] = Counter()
-    bar = progress_bar()
-    bar.disable = to_reader or not error_console.is_terminal
+    bar = progress_bar(passing=True)
+    bar.disable |= to_reader  # the lines themselves show the progress
     task = bar.add_task("Predicting", total=len(sources))
 
     def predictions() -> Iterator[Prediction]:

@@ -85,8 +85,8 @@ def _compute(
         return
     frozen = FrozenBackbones([backbone], hardware.device, hardware.dtype)
     size = frozen.batch_size
-    with progress_bar() as progress:
-        task = progress.add_task(f"Features, {backbone.name}, {hardware.precision}", total=len(indices))
+    with progress_bar(passing=True) as progress:
+        task = progress.add_task(f"Showing the pictures to {backbone.name.split('.')[0]}", total=len(indices))
         step = size * max(1, ROWS_PER_WRITE // size)
         for start in range(0, len(indices), step):
             chunk = indices[start : start + step]

@@ -26,7 +26,7 @@ class StepBar(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         latest = {name: points[-1][1] for name, points in module.history.curves.items()}
-        shown = {"loss/train": "loss {:.3f}", "balanced_accuracy/val": "validation {:.1%}"}
+        shown = {"loss/train": "loss {:.3f}", "balanced_accuracy/val": "balanced validation {:.1%}"}
         text = ", ".join(
             ["Training", *(form.format(latest[name]) for name, form in shown.items() if name in latest)]
         )

@@ -1,5 +1,6 @@
 """One model from one split: fit or draw the head, train for zero or more epochs, predict."""
 
+import logging
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,6 +16,8 @@ from evenmix.model.prior import model_prior
 from evenmix.results.findings import Predictions
 from evenmix.training.config import Config
 from evenmix.training.folder import FitFiles
+
+logger = logging.getLogger(__name__)
 
 SURE = 0.99  # above this probability, 16-bit rounding changes the third decimal at most
 
@@ -46,7 +49,10 @@ class Fitter:
         config, counts = self.config, np.bincount(self.pictures.labels[split.train])
         prior = model_prior(config.aim, config.active_loss, counts, config.balance.targets(counts))
         network = new_network(config.model, self.pictures, prior, config.seed)
-        out_of_fold = self._fit_head(network, split.train) if config.model.head == "fitted" else None
+        out_of_fold = None
+        if config.model.head == "fitted":
+            logger.info(f"Fitting the head to {len(split.train):,} pictures.")
+            out_of_fold = self._fit_head(network, split.train)
         if not config.trains:
             return Fitted(network.eval(), out_of_fold, Training())
         from evenmix.training.trainer import train  # Lightning takes seconds to import
@@ -70,6 +76,7 @@ class Fitter:
         """Out-of-fold predictions for a recipe that fits no head, from one on its pretrained backbones."""
         if not self.config.model.pretrained:
             return None
+        logger.info("Looking for labels that seem wrong.")
         uniform = np.full(len(self.pictures.classes), 1 / len(self.pictures.classes))
         network = new_network(
             replace(self.config.model, head="fitted"), self.pictures, uniform, self.config.seed

@@ -70,7 +70,7 @@ def _fit_and_test(fitter: Fitter, folder: RunFolder, split: Split) -> Outcome:
     val = fitter.predict(tested.network, split.val) if len(split.val) else None
     describes = "These figures describe the saved model, on test pictures that decided nothing about it."
     if refit:
-        logger.info("Fitting the saved model to all the pictures.")
+        logger.info("Making the saved model from all the pictures.")
         everything = np.sort(np.concatenate([split.train, split.val, split.test]))
         final = fitter.fit(Split(everything, NONE, NONE), folder.fit_files(), tested.training.kept_share)
         describes = (
@@ -89,7 +89,7 @@ def _cross_validate(fitter: Fitter, folder: RunFolder, splits: list[Split]) -> O
         fitted = fitter.fit(split, folder.fit_files(f"fold-{number}"))
         found[split.test] = fitter.predict(fitted.network, split.test).probabilities
         kept_shares.append(fitted.training.kept_share)
-    logger.info("Fitting the saved model to all the pictures.")
+    logger.info("Making the saved model from all the pictures.")
     final = fitter.fit(
         Split(np.arange(count), NONE, NONE), folder.fit_files(), statistics.median(kept_shares)
     )
