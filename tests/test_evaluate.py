@@ -110,6 +110,6 @@ def test_a_run_keeps_its_own_files(run, photos, capsys):
     assert "is a file" in refusal(capsys, "evaluate", run, photos, "--output", run / "config.yaml")
     assert "run's own" in refusal(capsys, "evaluate", run, photos, "--output", run)
     assert "belongs to" in refusal(capsys, "predict", run, photos, "--output", run / "predictions.csv")
-    for name in ("metrics.json", "report.json", "model/model.json"):
+    for name in ("metrics.json", "report.json", "sources.json", "model/model.json"):
         assert "belongs to" in refusal(capsys, "audit", photos, "--output", run / name)
     assert files_of(run) == before

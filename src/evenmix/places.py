@@ -10,7 +10,7 @@ from evenmix.errors import EvenmixError
 _TABLES = {"predictions.csv", "split.csv", "suspects.csv"}
 # What training writes, by the file that marks the folder.
 _OWN_FILES = {
-    "config.yaml": {"metrics.json", "report.html", "roots.json", "split.json", *_TABLES},
+    "config.yaml": {"metrics.json", "report.html", "sources.json", "split.json", *_TABLES},
     "model.safetensors": {"model.json"},
 }
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from evenmix.data.downloads import is_url, public_form
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import PictureSet, load_pictures
 from evenmix.errors import EvenmixError
+from evenmix.inference.origin import read_origin
 from evenmix.inference.predictor import Predictor
 from evenmix.results import record
 from evenmix.results.findings import Findings, Predictions
@@ -21,7 +21,7 @@ from evenmix.results.metrics import score
 from evenmix.results.predictions import write_predictions
 from evenmix.results.report import write_results
 from evenmix.results.summary import show_scores
-from evenmix.storage import read_versioned_json, write_json
+from evenmix.storage import write_json
 from evenmix.terminal import progress_bar
 
 logger = logging.getLogger(__name__)
@@ -41,16 +41,21 @@ def evaluate(
         raise EvenmixError(f"{output} holds a run's own results. Choose another output folder.")
     if output.is_file():
         raise EvenmixError(f"The output {output} is a file. Name a folder, for the report and its tables.")
-    merge, exclude, refit = _read_config(run)
+    origin = read_origin(run)
     as_trained = replace(
-        options, size=predictor.size, merge=options.merge or merge, exclude=exclude + options.exclude
+        options,
+        size=predictor.size,
+        merge=options.merge or origin.merge,
+        exclude=origin.exclude + options.exclude,
     )
     pictures = load_pictures(as_trained, predictor.classes)
     indices = _choose(pictures, part)
     test = Predictions(indices, _probabilities(predictor, pictures, indices))
     prior = dict(zip(predictor.classes, predictor.network.blueprint.prior, strict=True))
     describes = f"These figures describe the model in {run}."
-    if seen := _count_trained_on(run, refit, pictures, indices):
+    known = origin.trained_on
+    seen = None if known is None else sum(pictures.digests[index] in known for index in indices)
+    if seen:
         warning = f"The model was trained on {seen:,} of these {len(indices):,} pictures, which flatters it."
         logger.warning(warning)
         describes += f" {warning}"
@@ -77,19 +82,6 @@ def evaluate(
     return Evaluation(output.absolute(), metrics)
 
 
-def _read_config(run: Path) -> tuple[dict[str, list[str]], list[str], bool]:
-    """The run's data.merge, data.exclude and refit, read as plain values."""
-    path = run / "config.yaml"
-    if not path.is_file():
-        return {}, [], False
-    config = read_versioned_json(path, 1, yaml.safe_load)
-    try:
-        merge = {str(new): [*map(str, olds)] for new, olds in config["data"]["merge"].items()}
-        return merge, [*map(str, config["data"]["exclude"])], bool(config["refit"] or config.get("folds"))
-    except (KeyError, TypeError, AttributeError) as error:
-        raise EvenmixError(f"{path} is damaged. Restore it from a copy, or name {run / 'model'}.") from error
-
-
 def _choose(pictures: PictureSet, part: str | None) -> np.ndarray:
     if part is None and "test" in pictures.given_parts:
         logger.info("Only the test part is scored. --part all scores every picture.")
@@ -109,16 +101,6 @@ def _probabilities(predictor: Predictor, pictures: PictureSet, indices: np.ndarr
             probabilities[rows] = predictor.probabilities(pictures.pixels[indices[rows]])
             bar.advance(task, len(indices[rows]))
     return probabilities
-
-
-def _count_trained_on(run: Path, refit: bool, pictures: PictureSet, indices: np.ndarray) -> int | None:
-    """Files with the bytes of one that the saved model learnt from; None where the split is not at hand."""
-    try:
-        entries = read_versioned_json(run / "split.json", newest_format=1)["pictures"]
-        trained = {digest for digest, _, part in entries if part == "train" or refit}
-    except (EvenmixError, KeyError, TypeError, ValueError):
-        return None
-    return sum(pictures.digests[index] in trained for index in indices)
 
 
 def _command(run: Path, options: DataOptions, part: str | None, precision: str) -> str:
