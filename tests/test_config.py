@@ -276,3 +276,32 @@ def test_the_manuals_commands_and_file_compose(tmp_path, monkeypatch):
     for words in map(shlex.split, commands):
         typed = [word for word in words if "=" in word]
         assert swept(*typed) if "-m" in words else settings(*typed)
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        ("experiment=fast", "no experiment=fast. Choose one of: best, demo"),
+        ("model=resnet50", "write model.backbones=resnet50"),
+        ("data.root=my photos", "needs quotes"),
+        ("output=here", "Did you mean hydra.run.dir?"),
+        ("device=cuda", "Did you mean trainer.accelerator?"),
+        ("photos/", "write data.root=photos/"),
+        ("--data.root photos", "KEY=VALUE, with no dashes"),
+        ("resume=absent", "There is no folder absent"),
+        ("resume=sweep", f"such as {Path('sweep', '0')}"),
+    ],
+)
+def test_a_newcomers_slip_gets_its_own_advice(typed, advice, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("sweep", "0").mkdir(parents=True)
+    Path("sweep", "0", "config.yaml").touch()
+    with pytest.raises(EvenmixError, match=re.escape(advice)):
+        train_command(typed.split())
+
+
+@pytest.mark.parametrize("kind", ["run", "sweep"])
+def test_a_tilde_in_an_output_folder_is_the_home_folder(kind):
+    with hydra_session():
+        composed = compose(for_hydra([f"hydra.{kind}.dir=~/runs"], sweep=kind == "sweep"))
+        assert Path(composed.hydra[kind].dir) == Path.home() / "runs"

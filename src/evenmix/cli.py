@@ -135,12 +135,16 @@ def _parser() -> argparse.ArgumentParser:
         )
 
     compare = command("compare", _compare, "tell whether the settings of several runs really differ")
-    compare.add_argument("runs", nargs="+", type=user_path, metavar="RUN_OR_SWEEP")
+    compare.add_argument(
+        "runs", nargs="+", type=user_path, metavar="RUN_OR_SWEEP", help="folders, searched for runs"
+    )
     compare.add_argument(
         "--output", type=user_path, metavar="DIR", help="default: the sweep, or under outputs/"
     )
-    compare.add_argument("--baseline", metavar="KEY=VALUE", help="default: the first setting")
-    compare.add_argument("--part", choices=("test", "val"), default="test", help="default: test")
+    compare.add_argument("--baseline", metavar="KEY=VALUE", help="as numMixUp=1; default: the first setting")
+    compare.add_argument(
+        "--part", choices=("test", "val"), default="test", help="default: test; choose a setting on val"
+    )
 
     export = command("export", _export, "write a model as one ONNX file")
     export.add_argument("--output", type=user_path, metavar="FILE.onnx", help="default: model.onnx in RUN")

@@ -12,7 +12,7 @@ from typing import Any, cast
 import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException
+from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -37,10 +37,23 @@ def hydra_session() -> Iterator[None]:
         with hydra.initialize_config_module("evenmix.conf", version_base="1.3", job_name="evenmix"):
             yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+            raise _no_such_option(error.missing_cfg_file, error.options) from error
         message = re.split("Config search path:|To append to your config", str(error))[0].strip()
         raise EvenmixError(message or str(error.__cause__)) from error
     finally:
         GlobalHydra.instance().hydra = outer
+
+
+def _no_such_option(file: str, options: Sequence[str]) -> EvenmixError:
+    group, _, name = file.rpartition("/")
+    otherwise = {
+        "model": f" For one of timm's models, write model.backbones={name}.",
+        "experiment": " A recipe of your own is a file that ends in .yaml.",
+    }
+    return EvenmixError(
+        f"There is no {group}={name}. Choose one of: {', '.join(options)}.{otherwise.get(group, '')}"
+    )
 
 
 def compose(overrides: Sequence[str]) -> DictConfig:

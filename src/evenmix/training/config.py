@@ -18,7 +18,7 @@ from evenmix.model.prior import check_aim, follows_aim
 
 @dataclass
 class CheckpointOptions:
-    every_n_steps: int | None = None  # null is once a minute
+    every_n_steps: int | None = None  # null goes by the clock
 
     def __post_init__(self) -> None:
         steps = self.every_n_steps

@@ -83,7 +83,13 @@ class RunFolder:
 
     def read_config(self) -> tuple[dict[str, Any], str]:
         """The plain settings, and the command that started the run."""
+        if not self.path.is_dir():
+            raise EvenmixError(f"There is no folder {self.path}. Name the folder of the run that stopped.")
         if not (self.path / "config.yaml").exists():
+            if job := min(self.path.glob("*/config.yaml"), default=None):
+                raise EvenmixError(
+                    f"{self.path} is a folder of runs. Resume one of them, such as {job.parent}."
+                )
             raise EvenmixError(
                 f"{self.path} holds no run to resume: it has no config.yaml. Start the run again."
             )

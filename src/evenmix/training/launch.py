@@ -9,7 +9,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from evenmix.errors import EvenmixError
-from evenmix.places import new_output_folder
+from evenmix.places import new_output_folder, user_path
 from evenmix.training.cluster import is_writer, run_on_devices
 from evenmix.training.compose import compose, hydra_session, to_config, with_absolute_paths
 from evenmix.training.config import Config
@@ -34,7 +34,11 @@ MOVABLE = (
 
 
 def train_command(arguments: Sequence[str]) -> None:
-    options = train_parser().parse_intermixed_args(arguments)
+    options, unknown = train_parser().parse_known_intermixed_args(arguments)
+    if unknown:
+        raise EvenmixError(
+            f"There is no option {unknown[0]}. Settings are KEY=VALUE, with no dashes:\n{EXAMPLES}"
+        )
     typed = list(options.overrides)
     if options.config_dir:
         typed.append(override("hydra.searchpath", [f"file://{options.config_dir.resolve()}"]))
@@ -57,9 +61,9 @@ def train_once(typed: Sequence[str]) -> Path:
         composed = compose([override("hydra.run.dir", new_output_folder()), *overrides])
         if "resume" in composed:
             changes = {key: OmegaConf.select(composed, key) for key in (_key(one) for one in typed)}
-            return _resume(RunFolder(Path(str(changes.pop("resume"))).expanduser()), changes)
+            return _resume(RunFolder(user_path(str(changes.pop("resume")))), changes)
         config = to_config(composed, composed.hydra)
-        folder = RunFolder(Path(composed.hydra.run.dir).expanduser())
+        folder = RunFolder(Path(composed.hydra.run.dir))
     start(config, folder, typed)
     return folder.path
 

@@ -51,12 +51,16 @@ def for_hydra(typed: Sequence[str], sweep: bool) -> list[str]:
     for text in typed:
         key, equals, value = text.lstrip("+").partition("=")
         if not equals or not re.fullmatch(r"[\w./@-]+", key):
-            raise EvenmixError(
-                f"{text!r} is not key=value. For pictures, write {shlex.quote(f'data.root={text}')}. "
-                "A value with spaces needs quotes around it."
+            fix = (
+                "A value with spaces needs quotes around it, and none go beside the =."
+                if any(one.startswith("data.root") for one in typed)
+                else f"For pictures, write {shell_word(f'data.root={text}')}."
             )
+            raise EvenmixError(f"{text!r} is not key=value. {fix}")
         if key in GROUPS and value in ("", "null"):
             raise EvenmixError(f"{text} names no option. Leave it out, or name one.")
+        if key in ("hydra.run.dir", "hydra.sweep.dir"):  # a shell leaves the ~ in these alone
+            value = os.path.expanduser(value)  # noqa: PTH111
         if key == "experiment":
             value = ",".join(map(register_recipe, [value] if os.path.isfile(value) else value.split(",")))  # noqa: PTH113
         elif key in TEXT_KEYS or NAME_KEYS.fullmatch(key):

@@ -18,7 +18,13 @@ OWN_TRAINER_KEYS = {
     *("logger", "callbacks", "plugins", "default_root_dir", "model_registry", "barebones"),
     *("enable_checkpointing", "enable_model_summary", "num_sanity_val_steps"),
 }
-USUAL_NAMES = {"epochs": "trainer.max_epochs", "gpus": "trainer.devices", "learning_rate": "optim.lr"}
+USUAL_NAMES = {
+    "epochs": "trainer.max_epochs",
+    "gpus": "trainer.devices",
+    "device": "trainer.accelerator",
+    "learning_rate": "optim.lr",
+    "output": "hydra.run.dir",
+}
 
 
 def parse_config(values: Mapping[str, Any]) -> Config:
