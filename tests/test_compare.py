@@ -97,6 +97,10 @@ def test_a_sweep_gives_table_files_and_verdicts(tmp_path, capsys):
                 "balance=oversample balance.keep_all=false",
             ],
         ),
+        (
+            [{"data": {"exclude": []}}, {"data": {"exclude": ["b"]}, "digest": "fewer"}],
+            ["data.exclude=[]", "data.exclude=[b]"],
+        ),
         ([{}, {"digest": "other"}], ["pictures=data", "pictures=other"]),
         ([{"data": {"root": "a"}}, {"data": {"root": "b"}, "digest": "b"}], ["data.root=a", "data.root=b"]),
     ],
@@ -114,8 +118,8 @@ def test_a_narrow_terminal_keeps_each_key_and_value_whole(tmp_path, no_page, cap
 
 
 def test_what_cannot_change_the_result_makes_no_new_setting(tmp_path, no_page):
-    write_run(tmp_path / "0", 0, data={"root": "photos"}, resume=None, checkpoint={"every_n_steps": 1})
-    write_run(tmp_path / "1", 1, data={"root": "/home/photos"}, resume="x", checkpoint={"every_n_steps": 2})
+    write_run(tmp_path / "0", 0, data={"root": "photos"}, checkpoint={"every_n_steps": 1})
+    write_run(tmp_path / "1", 1, data={"root": "/home/photos"}, checkpoint={"every_n_steps": 2})
     assert [len(row.setting.runs) for row in compare_runs([tmp_path]).rows] == [2]
 
 
@@ -239,3 +243,19 @@ def test_comparing_imports_no_training_library(tmp_path):
         "assert not {'torch', 'hydra', 'omegaconf'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True, capture_output=True)
+
+
+def test_notes_say_where_validation_chose_the_weights(tmp_path, no_page):
+    for ways, kept_step in enumerate([None, 0, 5], 1):
+        write_run(folder := tmp_path / str(ways), numMixUp=ways)
+        stored = json.loads((folder / "metrics.json").read_bytes())
+        (folder / "metrics.json").write_text(json.dumps(stored | {"kept_step": kept_step}))
+    on_test, on_val = (" ".join(compare_runs([tmp_path], part=part).notes) for part in ("test", "val"))
+    assert "runs of numMixUp=2, so" in on_test and "flatters" not in on_test
+    assert "weights of numMixUp=3, which flatters" in on_val
+
+
+def test_an_interval_stays_within_what_a_difference_can_be(tmp_path, no_page):
+    for job, (ways, seed, recall) in enumerate([(1, 0, 0.9), (1, 1, 0.4), (2, 0, 0.4), (2, 1, 0.9)]):
+        write_run(tmp_path / str(job), seed, recall, numMixUp=ways)
+    assert compare_runs([tmp_path]).rows[1].interval == (-1, 1)

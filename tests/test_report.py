@@ -132,3 +132,12 @@ def test_the_glow_lies_on_the_evidence():
     warmth = lit[..., 0] - lit[..., 2]
     assert warmth[0, -1] > 100
     assert max(warmth[0, 0], warmth[-1, 0], warmth[-1, -1]) < 5
+
+
+@pytest.mark.parametrize(("step", "said"), [(0, "Training did not improve"), (7, "weights of step 7 of 20")])
+def test_the_report_says_which_weights_were_kept(step, said, tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "draw_figures", lambda *_: {})
+    findings, split = made_up_run(made_up_pictures(["a", "b"], np.arange(2).repeat(20)), skill=1.5)
+    kept = replace(findings, metrics=findings.metrics | {"kept_step": step, "steps": 20})
+    write_results(tmp_path, kept, split)
+    assert said in (tmp_path / "report.html").read_text(encoding="utf-8")

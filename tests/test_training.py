@@ -163,7 +163,13 @@ def test_keep_best_falls_back_on_the_starting_weights_and_patience_stops(tinted,
     harmful = ["trainer.max_epochs=9", "optim.lr=0.5", "optim.keep_best=true", "optim.patience=2"]
     kept = train(tinted, tmp_path / "kept", *FITTED, *harmful)
     assert steps(kept, "val") == [0, 1, 2]
+    assert metrics(kept)["kept_step"] == 0
     assert result(kept)["weights"] == result(train(tinted, tmp_path / "start", *FITTED))["weights"]
+
+
+def test_epochs_on_a_fitted_head_with_no_way_back_are_warned_of(tinted, tmp_path, caplog):
+    train(tinted, tmp_path / "run", *FITTED, "trainer.max_steps=1")
+    assert "experiment=finetune" in caplog.text
 
 
 def test_keep_best_ends_on_the_preferred_step(tinted, tmp_path):
@@ -171,7 +177,7 @@ def test_keep_best_ends_on_the_preferred_step(tinted, tmp_path):
     settings += ["trainer.val_check_interval=1", "model.freeze_norm=true"]
     kept = train(tinted, tmp_path / "kept", *settings, "optim.keep_best=true")
     best = min(curves(kept)["val", "loss_at_prior"], key=lambda point: point[1])[0]
-    assert 0 < best < 8
+    assert 0 < best < 8 and metrics(kept)["kept_step"] == best
     stopped = train(tinted, tmp_path / "stopped", *settings, f"trainer.max_steps={best}")
     assert result(kept)["weights"] == result(stopped)["weights"]
 

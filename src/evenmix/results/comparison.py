@@ -62,10 +62,10 @@ def compare_settings(
             if part == "test"
             else _val_margin(pairs, differences, comparisons)
         )
-        interval = None if margin is None else (difference - margin, difference + margin)
+        interval = None if margin is None else (max(difference - margin, -1), min(difference + margin, 1))
         verdict = judge(difference, margin, len(pairs))
         rows.append(Row(setting, *scores, verdict, len(pairs), difference, interval))
-    return Comparison(part, baseline, rows, _notes(rows, baseline, PART_NAMES[part]), left_out)
+    return Comparison(part, baseline, rows, _notes(rows, baseline, part), left_out)
 
 
 def judge(difference: float, margin: float | None, seeds: int) -> str:
@@ -118,10 +118,10 @@ def _val_margin(pairs: Pairs, differences: np.ndarray, comparisons: int) -> floa
     return margin_from_scores(differences, np.array(run.part_counts), share, comparisons)
 
 
-def _notes(rows: list[Row], baseline: Setting, part_name: str) -> list[str]:
+def _notes(rows: list[Row], baseline: Setting, part: str) -> list[str]:
     """What the reader must know so as not to misread the table."""
     judged = [row for row in rows if row.interval]
-    notes = []
+    part_name, notes = PART_NAMES[part], []
     if judged:
         together = f", corrected for {len(judged)} comparisons" if len(judged) > 1 else ""
         notes.append(
@@ -144,6 +144,13 @@ def _notes(rows: list[Row], baseline: Setting, part_name: str) -> list[str]:
         ],
         "An interval on the validation part needs two or more seeds that each draw that part anew: {}.": [
             row for row in rows if row.pairs and not row.interval
+        ],
+        "Validation preferred the weights from before training in some or all runs of {}, so mixing, "
+        "balancing and the like left no mark on those. optim.keep_best=false compares the trained weights.": [
+            row for row in rows if any(run.kept_step == 0 for run in row.setting.runs)
+        ],
+        "The validation part also chose the weights of {}, which flatters those scores.": [
+            row for row in rows if part == "val" and any(run.kept_step for run in row.setting.runs)
         ],
     }
     notes += [

@@ -32,6 +32,7 @@ class Run:
     part_digest: str
     part_counts: list[int]  # pictures of each class that has any
     training_pictures: int
+    kept_step: int | None  # the one whose weights validation preferred, if it chose
     group_size: float  # mean number of the part's pictures in one group of related ones
     outcomes: dict[tuple[str, str], bool]  # (path, label): was it right? Kept for the test part alone
 
@@ -126,6 +127,7 @@ def _read_scores(folder: Path, part: str, config: dict[str, str]) -> Run | LeftO
         part_digest=str(metrics["digests"][part]),
         part_counts=[int(count) for count in metrics["counts"][part].values() if count],
         training_pictures=sum(metrics["counts"]["train"].values()),
+        kept_step=metrics.get("kept_step"),
         group_size=scores["pictures"] / scores.get("groups", scores["pictures"]),
         outcomes=outcomes,
     )

@@ -10,6 +10,7 @@ from evenmix.results.run_folders import LeftOut, Run, as_typed
 from evenmix.results.wording import listed, printable
 
 DATA_PLACES = ("data.root", "data.test")
+CHOOSE_PICTURES = (*DATA_PLACES, "data.exclude")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _swept(config: dict[str, str], configs: list[dict[str, str]]) -> dict[str, s
     """The keys that differ, but not those that follow from another: `balance` brings its own sub-keys."""
 
     def differs(key: str) -> bool:
-        causes = {"experiment", *(DATA_PLACES if key == "pictures" else [key.partition(".")[0]])} - {key}
+        causes = {"experiment", *(CHOOSE_PICTURES if key == "pictures" else [key.partition(".")[0]])} - {key}
         peers = (other for other in configs if all(other.get(cause) == config.get(cause) for cause in causes))
         return any(peer.get(key) != config[key] for peer in peers)
 

@@ -24,7 +24,7 @@ def score_notes(scores: Mapping[str, Any]) -> list[str]:
     if few:
         notes.append(f"Too few test pictures to judge (under {ENOUGH_TO_JUDGE}): {listed(few)}.")
     if missed:
-        notes.append(f"Not recognised once: {listed(missed)}.")
+        notes.append(f"Never recognised: {listed(missed)}.")
     if absent:
         notes.append(f"No test pictures, so left out of the balanced accuracy: {listed(absent)}.")
     return notes

@@ -26,6 +26,7 @@ SURE = 0.99  # above this probability, 16-bit rounding changes the third decimal
 class Training:
     steps: int = 0
     resumed_from_step: int = 0
+    kept_step: int | None = None  # the one whose weights validation preferred, if it chose
     kept_share: float = 1.0  # of the schedule, at the weights that were kept
     seconds: float = 0.0
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
@@ -51,7 +52,8 @@ class Fitter:
         network = new_network(config.model, self.pictures, prior, config.seed)
         out_of_fold = None
         if config.model.head == "fitted":
-            logger.info(f"Fitting the head to {len(split.train):,} pictures.")
+            if not config.folds:  # which are counted aloud already
+                logger.info(f"Fitting the head to {len(split.train):,} pictures.")
             out_of_fold = self._fit_head(network, split.train)
         if not config.trains:
             return Fitted(network.eval(), out_of_fold, Training())

@@ -135,6 +135,7 @@ class Outputs:
             "counts": count_parts(pictures, split, self.config.balance),
             "prior": prior,
             "steps": training.steps,
+            "kept_step": training.kept_step,
             "resumed_from_step": training.resumed_from_step,
             "world_size": torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1,
             "training_seconds": training.seconds,

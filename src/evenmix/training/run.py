@@ -49,6 +49,12 @@ def run(config: Config, folder: RunFolder, command: str, started: float, card: i
         logger.info(f"These are the parts of the first of {config.folds} folds:")
     show_counts(count_parts(pictures, splits[0], config.balance))
     logger.info("Device: {device} ({name}), precision {precision}.".format_map(hardware.describe()))
+    trains_whole = config.trains and config.model.train_stages is None
+    if trains_whole and config.model.head == "fitted" and not config.optim.keep_best:
+        logger.warning(
+            "Training every stage can undo a fitted head. experiment=finetune trains the last ones, "
+            "and keeps the weights that validation prefers."
+        )
 
     fitter = Fitter(config, pictures, hardware)
     outcome = (

@@ -42,7 +42,7 @@ def train(
 ) -> Training:
     """Train `network` in place."""
     if stop_at == 0:
-        return Training(kept_share=0)
+        return Training(kept_step=0, kept_share=0)
     optim = config.optim
     data = PictureDataModule(
         source, config.numMixUp, config.mix, config.balance, config.augment, optim.batch_size, config.seed
@@ -67,6 +67,7 @@ def train(
     return Training(
         steps=trainer.global_step,
         resumed_from_step=checkpoints.resumed_from_step,
+        kept_step=kept if module.best_weights else None,
         kept_share=kept / module.planned_steps,
         seconds=time.perf_counter() - started,
         curves=module.history.curves,
