@@ -14,15 +14,15 @@ from evenmix.model.network import Network
 
 
 def fast_training(network: Network, hardware: Hardware, alone: bool) -> Callable[[Tensor], Tensor]:
-    """`alone`: one process, which steps after every batch."""
+    """A function, not a module, which would end up in checkpoints. `alone`: one process, no accumulation."""
     if hardware.device.type == "cuda" and alone:
         return _Graphed(network, hardware.dtype)
     if winograd.pays_off(hardware.device, hardware.dtype):
         shared = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
         twin = copy.deepcopy(network, shared)
         winograd.replace_convolutions(twin)
-        return twin
-    return network
+        return twin.__call__
+    return network.__call__
 
 
 class _Graphed:
