@@ -82,8 +82,11 @@ class _SeededSteps(Callback):
 
     def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
         place = [self.seed, trainer.fit_loop.total_batch_idx, trainer.global_rank]
-        seed = torch.default_generator.manual_seed if module.device.type == "cpu" else torch.manual_seed
-        seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+        # `torch.manual_seed` would seed every kind of device, which takes as long as a step on a card.
+        source = (
+            torch.default_generator if module.device.type == "cpu" else torch.get_device_module(module.device)
+        )
+        source.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
 
 
 def _make_trainer(
