@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 from PIL import Image
+
 from processes import train
 
 CLASSES = 10

@@ -9,6 +9,8 @@ import sys
 import tempfile
 import time
 
+import torch
+
 from evenmix.model import module
 from evenmix.training.launch import train_once
 
@@ -21,7 +23,8 @@ def main():
         def call(*arguments, **options):
             started = time.perf_counter()
             result = function(*arguments, **options)
-            passes.append((started, time.perf_counter()))
+            if torch.is_grad_enabled():  # not in validation
+                passes.append((started, time.perf_counter()))
             return result
 
         return call

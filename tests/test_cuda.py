@@ -15,7 +15,8 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 def trained(photos, precision="32-true", callbacks=()):
     data = evenmix.PictureDataModule(DataOptions(str(photos), size=64), 2, augment=Affine(), batch_size=8)
-    classifier = evenmix.Classifier.for_data(data, ModelOptions(head="random"), optim=OptimOptions("sgd"))
+    whole = ModelOptions(head="random", train_stages=None, freeze_norm=False)
+    classifier = evenmix.Classifier.for_data(data, whole, optim=OptimOptions("sgd", keep_best=False))
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = lightning.Trainer(
         devices=1, max_steps=6, precision=precision, callbacks=list(callbacks), **quiet
@@ -48,7 +49,7 @@ def test_a_step_does_not_make_the_host_wait(tinted, monkeypatch, resident_share)
         weights = trained(tinted, "bf16-mixed", [ForbidWaiting()])
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert weights["backbones.0.body.bn1.num_batches_tracked"] >= 6
+    assert weights["backbones.0.body.bn1.num_batches_tracked"] == 6  # the graphs' warm-up left no trace
 
 
 @pytest.mark.parametrize("settings", [["experiment=quick"], ["experiment=finetune", "trainer.precision=16"]])

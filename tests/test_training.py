@@ -17,6 +17,7 @@ from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_g
 import evenmix
 from evenmix.data.files import scan
 from evenmix.errors import EvenmixError
+from evenmix.inference.saved import load_model
 from evenmix.results.compare import compare_runs
 from small_runs import (
     COUNTS,
@@ -167,19 +168,21 @@ def test_keep_best_falls_back_on_the_starting_weights_and_patience_stops(tinted,
     assert result(kept)["weights"] == result(train(tinted, tmp_path / "start", *FITTED))["weights"]
 
 
-def test_epochs_on_a_fitted_head_with_no_way_back_are_warned_of(tinted, tmp_path, caplog):
-    train(tinted, tmp_path / "run", *FITTED, "trainer.max_steps=1")
-    assert "experiment=finetune" in caplog.text
+def test_epochs_on_a_fitted_head_cannot_wreck_it_by_default(tinted, tmp_path):
+    run = train(tinted, tmp_path / "run", *FITTED, "trainer.max_steps=2", "optim.lr=0.5")
+    assert metrics(run)["kept_step"] == 0
 
 
 def test_keep_best_ends_on_the_preferred_step(tinted, tmp_path):
     settings = [*PLAIN, "optim.schedule=constant", "optim.warmup=0", "optim.lr=0.02"]
     settings += ["trainer.val_check_interval=1", "model.freeze_norm=true"]
     kept = train(tinted, tmp_path / "kept", *settings, "optim.keep_best=true")
-    best = min(curves(kept)["val", "loss_at_prior"], key=lambda point: point[1])[0]
+    best = min(curves(kept)["val", "calibrated_loss"], key=lambda point: point[1])[0]
     assert 0 < best < 8 and metrics(kept)["kept_step"] == best
     stopped = train(tinted, tmp_path / "stopped", *settings, f"trainer.max_steps={best}")
-    assert result(kept)["weights"] == result(stopped)["weights"]
+    expected = load_model(stopped / "model")
+    expected.sharpen(dict(curves(kept)["val", "sharpness"])[best])
+    torch.testing.assert_close(load_model(kept / "model").state_dict(), expected.state_dict(), rtol=0, atol=0)
 
 
 def test_refit_head_replaces_the_head_alone(tinted, tmp_path):
@@ -199,7 +202,8 @@ def test_folds_test_each_picture_once_and_save_a_model_of_all(tinted, tmp_path, 
     assert [row["path"] for row in rows(folder / "predictions.csv")] == [row["path"] for row in split]
     assert metrics(folder)["steps"] == (12 if recipe is TRAINED else 0)
     total = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("total"))
-    assert total.split()[1::3] == ["35", "20"]  # one fold's parts, not all pictures twice
+    # One fold's parts, not all pictures twice. Without epochs, none is set aside for validation.
+    assert total.split()[1::3] == ["40" if recipe is FITTED else "35", "20"]
     assert evenmix.load(folder).evaluate(tinted, tmp_path / "scored").metrics["trained_on"] == 60
 
 

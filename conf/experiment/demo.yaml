@@ -12,6 +12,7 @@ data:
   size: 96
 optim:
   lr: 5.0e-4
+  keep_best: false
 trainer:
   max_epochs: 3
   val_check_interval: 10

@@ -3,10 +3,5 @@
 defaults:
   - override /augment: crop
 
-model:
-  train_stages: 2
-  freeze_norm: true
-optim:
-  keep_best: true
 trainer:
   max_epochs: 4

@@ -10,6 +10,7 @@ data:
   fallback: weather
 optim:
   batch_size: 25
+  keep_best: false
 trainer:
   max_epochs: 20
   val_check_interval: 30

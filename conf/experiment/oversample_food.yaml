@@ -13,6 +13,7 @@ data:
   shuffle: false
 optim:
   batch_size: 64
+  keep_best: false
 trainer:
   max_epochs: 30
   val_check_interval: 10

@@ -5,6 +5,7 @@ import atexit
 import gc
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -37,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             options.command(options)
         sys.stdout.flush()
     except EvenmixError as error:
-        print(error, file=sys.stderr)
+        print(error if arguments[:1] == ["train"] else _with_flags(str(error)), file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt as interrupt:
         print(*interrupt.args or ["Stopped."], file=sys.stderr)
@@ -47,6 +48,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(141)
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
+
+
+def _with_flags(message: str) -> str:
+    """The reader's advice names the settings of training, which the other commands take as flags."""
+    message = re.sub(
+        r"\bdata\.(layout|pattern|group|pictures)\b(=?)",
+        lambda key: f"--{key[1]}{' ' * len(key[2])}",
+        message,
+    )
+    return re.sub(r"\bdata\.root\b(?!=)", "DATA", message)
 
 
 def _prepare_process() -> None:

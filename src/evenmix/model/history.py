@@ -7,7 +7,7 @@ from torch import Tensor, distributed
 
 from evenmix.errors import EvenmixError
 
-PREFERENCE = "loss_at_prior/val"  # the curve by which validation prefers weights
+PREFERENCE = "calibrated_loss/val"  # the curve by which validation prefers weights
 STEPS_PER_READ = 50  # from an accelerator
 
 
@@ -57,6 +57,11 @@ class History:
     def best_step(self) -> int:
         """The earliest, where validations tie."""
         return min(self.curves[PREFERENCE], key=lambda point: point[1])[0]
+
+    def best_sharpness(self) -> float:
+        """The factor on the logits that calibrates the best weights. A fitted head came with its own."""
+        best = self.best_step()
+        return dict(self.curves["sharpness/val"])[best] if best else 1.0
 
     def validations_since_best(self) -> int:
         best = self.best_step()

@@ -1,6 +1,7 @@
 """The LightningModule."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -55,6 +56,7 @@ class Classifier(LightningModule):
             "excess", torch.tensor(sampled) / sum(sampled) / torch.tensor(prior), persistent=False
         )
         self.tallies = nn.ModuleList([Tally(prior), Tally(prior)])  # of clean and of mixed pictures
+        self._fast_forward: Callable[[Tensor], Tensor] | None = None  # during a fit
         self.history = History()
         self.best_weights: dict[str, Tensor] = {}
         self.stop_at = 1.0  # share of the schedule after which training ends
@@ -91,7 +93,7 @@ class Classifier(LightningModule):
 
     def forward(self, pictures: Tensor) -> Tensor:
         """Logits for pictures from 0 to 255, [n, 3, size, size]."""
-        return self.network(pictures)
+        return (self._fast_forward or self.network)(pictures)
 
     def save(self, folder: str | Path) -> None:
         """Write a model folder that `evenmix.load` and `evenmix predict` open."""
@@ -111,12 +113,10 @@ class Classifier(LightningModule):
             self.history, self.best_weights, self._stopped_in = History(), {}, None
         self.trainer.should_stop = self._stopped_in == self.planned_steps  # a longer plan trains on
         alone = self.trainer.world_size == 1 and self.trainer.accumulate_grad_batches == 1
-        self._train_forward = fast_training(
-            self.network, Hardware(self.device, self.trainer.precision), alone
-        )
+        self._fast_forward = fast_training(self.network, Hardware(self.device, self.trainer.precision), alone)
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        logits = self._train_forward(batch.pictures)
+        logits = self(batch.pictures)
         # DDP averages over devices, whose shares of the batch may differ.
         weight = batch.weight * self.trainer.world_size
         loss = self.loss(logits, batch.targets, self.excess).sum() * weight
@@ -159,10 +159,11 @@ class Classifier(LightningModule):
                 distributed.broadcast(buffer, 0)
 
     def on_fit_end(self) -> None:
-        del self._train_forward
+        self._fast_forward = None
         self.history.flush()
         if self.best_weights:
             self.network.load_state_dict(self.best_weights)
+            self.network.sharpen(self.history.best_sharpness())
         if self.loss.refits_head:
             data = self.trainer.datamodule  # type: ignore[attr-defined]
             hardware = Hardware(self.trainer.strategy.root_device, self.trainer.precision)

@@ -78,6 +78,13 @@ class Network(nn.Module):
             .numpy()
         )
 
+    @torch.no_grad()
+    def sharpen(self, factor: float) -> None:
+        """Multiply what the logits say beyond the prior: the inverse of a temperature."""
+        log_prior = torch.tensor(self.blueprint.prior).log().to(self.head.bias)
+        self.head.weight.mul_(factor)
+        self.head.bias.mul_(factor).add_(log_prior, alpha=1 - factor)
+
     def freeze(self, train_stages: int | None, freeze_norm: bool) -> None:
         """Batch norm in a frozen stage always keeps its statistics."""
         for part in self.parts:

@@ -12,8 +12,8 @@ class ModelOptions:
     weights: list[str] = field(default_factory=list)  # a file per backbone, instead of timm's download
     pretrained: bool = True
     head: str = "fitted"  # fitted: on features of several depths; random: on the last layer's mean
-    train_stages: int | None = None  # how many of a backbone's last stages are trained; null is all
-    freeze_norm: bool = False  # batch norm keeps its pretrained statistics
+    train_stages: int | None = 2  # how many of a backbone's last stages are trained; null is all
+    freeze_norm: bool = True  # batch norm keeps its pretrained statistics
 
     def __post_init__(self) -> None:
         require(len(self.backbones) > 0, "model.backbones", self.backbones, "one or more of timm's names")
@@ -38,7 +38,7 @@ class OptimOptions:
     schedule: str = "constant"
     time_decay: float = 0.0  # the rate at step t, from 1, is divided by 1 + time_decay * t
     warmup: float = 0.0  # share of the steps over which the rate rises
-    keep_best: bool = False  # end on the weights that validation prefers, the starting ones included
+    keep_best: bool = True  # end on the weights that validation prefers, calibrated on it
     patience: int | None = None  # stop after this many validations without a better loss
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The fastest way to run a network's training pass on each kind of hardware, with the same mathematics."""
+"""The fastest way to run a network while it is trained, on each kind of hardware, with the same mathematics."""
 
 import copy
 import warnings
@@ -21,7 +21,7 @@ def fast_training(network: Network, hardware: Hardware, alone: bool) -> Callable
         shared = {id(tensor): tensor for tensor in (*network.parameters(), *network.buffers())}
         twin = copy.deepcopy(network, shared)
         winograd.replace_convolutions(twin)
-        return twin.__call__
+        return lambda pictures: twin.train(network.training)(pictures)
     return network.__call__
 
 
@@ -33,6 +33,8 @@ class _Graphed:
         self.replay: Any = None
 
     def __call__(self, pictures: Tensor) -> Tensor:
+        if not self.network.training:
+            return self.network(pictures)
         if self.replay is None:
             # make_graphed_callables ties the gradients to its own stream, which torch then remarks on.
             warnings.filterwarnings("ignore", "The AccumulateGrad node's stream does not match")

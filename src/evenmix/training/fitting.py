@@ -1,7 +1,9 @@
 """One model from one split: fit or draw the head, train for zero or more epochs, predict."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from statistics import median
 
 import numpy as np
 
@@ -28,6 +30,7 @@ class Training:
     resumed_from_step: int = 0
     kept_step: int | None = None  # the one whose weights validation preferred, if it chose
     kept_share: float = 1.0  # of the schedule, at the weights that were kept
+    sharpness: float = 1.0  # the factor on their logits that validation chose
     seconds: float = 0.0
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
 
@@ -61,6 +64,15 @@ class Fitter:
 
         training = train(config, network, (self.pictures, split), self.hardware, files, stop_at)
         return Fitted(network.cpu().eval(), out_of_fold, training)
+
+    def fit_to_all(self, indices: np.ndarray, files: FitFiles, tested: Sequence[Training]) -> Fitted:
+        """With nothing left to validate on, it stops where the tested models did, and is calibrated like them."""
+        logger.info("Making the saved model from all the pictures.")
+        none = np.empty(0, np.int64)
+        fitted = self.fit(Split(indices, none, none), files, median(one.kept_share for one in tested))
+        if fitted.training.steps:
+            fitted.network.sharpen(median(one.sharpness for one in tested))
+        return fitted
 
     def predict(self, network: Network, indices: np.ndarray, exactly: bool = False) -> Predictions:
         """`exactly` gives what the saved model will, by using float32 wherever rounding could show."""

@@ -1,7 +1,6 @@
 """A run from its pictures to its predictions. With several processes, each runs this and the first writes."""
 
 import logging
-import statistics
 
 import numpy as np
 import torch
@@ -20,8 +19,6 @@ from evenmix.training.outputs import Outcome, Outputs, count_parts, data_digest
 
 logger = logging.getLogger(__name__)
 
-NONE = np.empty(0, np.int64)
-
 
 def run(config: Config, folder: RunFolder, command: str, started: float, card: int) -> None:
     """`started` is the time at which the command began, and `card` this process's device."""
@@ -32,7 +29,10 @@ def run(config: Config, folder: RunFolder, command: str, started: float, card: i
         splits = [split := split_pictures(pictures, config.data, config.seed)]
     else:
         splits = fold_splits(pictures, config.data, config.folds, config.seed)
-        split = Split(np.arange(len(pictures)), NONE, np.arange(len(pictures)))
+        none = np.empty(0, np.int64)
+        if not config.trains:  # a fitted head needs no validation part
+            splits = [Split(np.union1d(fold.train, fold.val), none, fold.test) for fold in splits]
+        split = Split(np.arange(len(pictures)), none, np.arange(len(pictures)))
     if config.trains and config.optim.patience and not len(splits[0].val):
         raise EvenmixError("optim.patience needs a validation part. Raise the second fraction of data.split.")
 
@@ -49,12 +49,6 @@ def run(config: Config, folder: RunFolder, command: str, started: float, card: i
         logger.info(f"These are the parts of the first of {config.folds} folds:")
     show_counts(count_parts(pictures, splits[0], config.balance))
     logger.info("Device: {device} ({name}), precision {precision}.".format_map(hardware.describe()))
-    trains_whole = config.trains and config.model.train_stages is None
-    if trains_whole and config.model.head == "fitted" and not config.optim.keep_best:
-        logger.warning(
-            "Training every stage can undo a fitted head. experiment=finetune trains the last ones, "
-            "and keeps the weights that validation prefers."
-        )
 
     fitter = Fitter(config, pictures, hardware)
     outcome = (
@@ -76,9 +70,8 @@ def _fit_and_test(fitter: Fitter, folder: RunFolder, split: Split) -> Outcome:
     val = fitter.predict(tested.network, split.val) if len(split.val) else None
     describes = "These figures describe the saved model, on test pictures that decided nothing about it."
     if refit:
-        logger.info("Making the saved model from all the pictures.")
         everything = np.sort(np.concatenate([split.train, split.val, split.test]))
-        final = fitter.fit(Split(everything, NONE, NONE), folder.fit_files(), tested.training.kept_share)
+        final = fitter.fit_to_all(everything, folder.fit_files(), [tested.training])
         describes = (
             "These figures describe a model made from the training part. The saved model was then made "
             "the same way from all the pictures, so nothing is left to test it on."
@@ -89,16 +82,13 @@ def _fit_and_test(fitter: Fitter, folder: RunFolder, split: Split) -> Outcome:
 def _cross_validate(fitter: Fitter, folder: RunFolder, splits: list[Split]) -> Outcome:
     count = len(fitter.pictures)
     found = np.empty((count, len(fitter.pictures.classes)), np.float32)
-    kept_shares = []
+    trainings = []
     for number, split in enumerate(splits, 1):
         logger.info(f"Fold {number} of {len(splits)}.")
         fitted = fitter.fit(split, folder.fit_files(f"fold-{number}"))
         found[split.test] = fitter.predict(fitted.network, split.test).probabilities
-        kept_shares.append(fitted.training.kept_share)
-    logger.info("Making the saved model from all the pictures.")
-    final = fitter.fit(
-        Split(np.arange(count), NONE, NONE), folder.fit_files(), statistics.median(kept_shares)
-    )
+        trainings.append(fitted.training)
+    final = fitter.fit_to_all(np.arange(count), folder.fit_files(), trainings)
     test = Predictions(np.arange(count), found)
     describes = (
         f"These figures describe {len(splits)} models, each tested on the fold that it did not see. "

@@ -64,11 +64,13 @@ def train(
         logger.info(
             f"Validation prefers the weights {f'of step {kept}' if kept else 'that training started from'}."
         )
+    calibrates = module.best_weights and not config.loss.refits_head
     return Training(
         steps=trainer.global_step,
         resumed_from_step=checkpoints.resumed_from_step,
         kept_step=kept if module.best_weights else None,
         kept_share=kept / module.planned_steps,
+        sharpness=module.history.best_sharpness() if calibrates else 1.0,
         seconds=time.perf_counter() - started,
         curves=module.history.curves,
     )

@@ -1,0 +1,51 @@
+import pytest
+import torch
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, log_loss
+
+from evenmix.model.network import Blueprint, Network
+from evenmix.model.tally import Tally
+
+PRIOR = [0.7, 0.2, 0.1]
+
+
+def drawn(count):
+    """Logits that are the true posterior of Gaussian classes, and the labels."""
+    torch.manual_seed(0)
+    labels = torch.tensor(PRIOR).multinomial(count, replacement=True)
+    return 2 * (2 * torch.eye(3)[labels] + torch.randn(count, 3)), labels
+
+
+def tallied(evidence, labels):
+    tally = Tally(PRIOR)
+    for rows in torch.arange(len(labels)).split(700):
+        tally.update(evidence[rows] + torch.tensor(PRIOR).log(), torch.eye(3)[labels[rows]], 1.0)
+    return {name: value.item() for name, value in tally.compute().items()}
+
+
+def test_scores_equal_scikit_learns():
+    evidence, labels = drawn(2000)
+    found, posterior = (
+        tallied(evidence, labels),
+        (evidence.double() + torch.tensor(PRIOR).log()).softmax(dim=1),
+    )
+    assert found["loss"] == pytest.approx(log_loss(labels, posterior), rel=1e-4)
+    assert found["accuracy"] == pytest.approx(accuracy_score(labels, posterior.argmax(dim=1)))
+    assert found["balanced_accuracy"] == pytest.approx(
+        balanced_accuracy_score(labels, posterior.argmax(dim=1))
+    )
+
+
+@pytest.mark.parametrize("distortion", [0.4, 1, 2.5])
+def test_a_modest_or_bold_network_is_judged_as_the_calibrated_one(distortion):
+    evidence, labels = drawn(10_000)
+    found = tallied(distortion * evidence, labels)
+    assert found["sharpness"] == pytest.approx(1 / distortion, rel=0.08)
+    assert found["calibrated_loss"] == pytest.approx(tallied(evidence, labels)["loss"], rel=0.03)
+
+
+def test_sharpening_leaves_the_prior_in_place():
+    network = Network(Blueprint(["test_resnet"], False, 32, list("abc"), PRIOR))
+    features, log_prior = torch.randn(5, network.head.in_features), torch.tensor(PRIOR).log()
+    evidence = network.classify(features) - log_prior
+    network.sharpen(2.0)
+    torch.testing.assert_close(network.classify(features), 2 * evidence + log_prior)
