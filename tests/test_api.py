@@ -9,6 +9,7 @@ import yaml
 
 import evenmix
 from evenmix.data.options import DataOptions
+from evenmix.model.options import ModelOptions
 from small_model import command, make_photos, table
 
 
@@ -73,14 +74,14 @@ def test_the_examples_in_the_docs_run(tmp_path, monkeypatch):
     for written, small in {
         'train("photos/"': 'train("photos/", "data.size=32", "model.pretrained=false"',
         'PictureDataModule("photos/"': 'PictureDataModule(DataOptions("photos/", size=32)',
-        "ModelOptions(": "ModelOptions(pretrained=False, ",
+        "for_data(data)": "for_data(data, ModelOptions(pretrained=False))",
     }.items():
         assert written in script
         script = script.replace(written, small)
     monkeypatch.chdir(tmp_path)
     make_photos(tmp_path / "photos")
     make_photos(tmp_path / "new_photos", {"cat": 2})
-    exec(script, {"DataOptions": DataOptions})
+    exec(script, {"DataOptions": DataOptions, "ModelOptions": ModelOptions})
     assert (tmp_path / "my_model" / "model.safetensors").is_file()
 
 

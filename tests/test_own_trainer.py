@@ -17,8 +17,10 @@ pytestmark = pytest.mark.filterwarnings(
 def make(photos, **options):
     source = DataOptions(root=str(photos), size=32, **options)
     data = evenmix.PictureDataModule(source, num_mix_up=2, balance=Oversample(), batch_size=15)
-    model = ModelOptions(["test_resnet"], pretrained=False, head="random")
-    return evenmix.Classifier.for_data(data, model, optim=OptimOptions(lr=0.003)), data
+    model = ModelOptions(
+        ["test_resnet"], pretrained=False, head="random", train_stages=None, freeze_norm=False
+    )
+    return evenmix.Classifier.for_data(data, model, optim=OptimOptions(lr=0.003, keep_best=False)), data
 
 
 def trainer(epochs, **options):

@@ -24,7 +24,7 @@ from evenmix.model.optimizer import make_optimizer
 from evenmix.model.options import ModelOptions, OptimOptions
 
 RESNET = ModelOptions(["resnet18.tv_in1k"], head="random", train_stages=None, freeze_norm=False)
-TINY = ModelOptions(["test_resnet"], pretrained=False, head="random")
+TINY = ModelOptions(["test_resnet"], pretrained=False, head="random", train_stages=None, freeze_norm=False)
 
 
 def data_of(recipe, root):

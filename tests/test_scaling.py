@@ -55,12 +55,14 @@ def assert_close_runs(found, expected):
         assert float(row["red"]) == pytest.approx(float(wanted["red"]), abs=1e-4)
 
 
-def test_two_nodes_take_the_steps_of_one_device_and_the_first_writes(tinted, tmp_path):
+def test_two_nodes_take_the_steps_of_one_device_and_the_first_writes(tinted, tmp_path, monkeypatch):
+    monkeypatch.setenv("EVENMIX_CACHE", str(tmp_path / "cache"))
     settings = [*SHAREABLE, "data.split=[0.7,0.02,0.28]"]  # one validation picture for two devices
     ends = on_two_nodes(*(overrides(tinted, tmp_path / name, *settings) for name in ("first", "second")))
     assert [status for _, status in ends] == [0, 0], ends
     assert "Warning" not in ends[0][0] and ends[1][0] == ""
-    assert "21/21" in ends[0][0]  # its share of the 42 training pictures' features
+    computed = [len(listed.read_text().split()) for listed in tmp_path.glob("cache/features/*/digests")]
+    assert computed == [21, 21]  # each one's share of the 42 training pictures
     assert metrics(tmp_path / "first")["world_size"] == 2
     assert not (tmp_path / "second").exists()
     assert_close_runs(tmp_path / "first", train(tinted, tmp_path / "alone", *settings))
