@@ -4,4 +4,4 @@ defaults:
   - override /augment: crop
 
 trainer:
-  max_epochs: 4
+  max_epochs: 6
