@@ -12,6 +12,8 @@ from pathlib import Path
 
 from processes import train
 
+from evenmix.storage import cache_folder
+
 FLIPPED, INSPECTED = 0.05, 0.07  # shares of the training pictures
 
 
@@ -21,7 +23,7 @@ def read(table):
 
 
 def flipped_labels_found(scratch, root):
-    train(scratch / "clean", scratch / "cache", f"data.root={root}")
+    train(scratch / "clean", cache_folder(), f"data.root={root}")
     rows = read(scratch / "clean" / "split.csv")
     classes, training = {row["label"] for row in rows}, [row for row in rows if row["part"] == "train"]
     random.seed(0)
@@ -33,7 +35,7 @@ def flipped_labels_found(scratch, root):
         writer = csv.DictWriter(stream, rows[0])
         writer.writeheader()
         writer.writerows(rows)
-    train(scratch / "flipped", scratch / "cache", f"data.root={scratch / 'split.csv'}")
+    train(scratch / "flipped", cache_folder(), f"data.root={scratch / 'split.csv'}")
     suspects = {
         row["path"] for row in read(scratch / "flipped" / "suspects.csv")[: round(INSPECTED * len(training))]
     }
@@ -48,10 +50,10 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         for number, root in enumerate(options.roots):
-            run = train(scratch / str(number), scratch / "cache", f"data.root={root}", "folds=5")
+            run = train(scratch / str(number), cache_folder(), f"data.root={root}", "folds=5")
             print(
                 f"{root}: calibration error {run['test']['calibration_error']:.3f}, balanced accuracy "
-                f"{run['test']['balanced_accuracy']:.1%}, {run['to_predictions']:.0f} s",
+                f"{run['test']['balanced_accuracy']:.1%}",
                 flush=True,
             )
         if options.flip:
