@@ -10,9 +10,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from processes import train
-
 from evenmix.storage import cache_folder
+from processes import train
 
 FLIPPED, INSPECTED = 0.05, 0.07  # shares of the training pictures
 
