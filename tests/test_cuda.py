@@ -13,10 +13,12 @@ from evenmix.model.options import ModelOptions, OptimOptions
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
 
 
-def trained(photos, precision="32-true", callbacks=()):
+WHOLE = ModelOptions(head="random", train_stages=None, freeze_norm=False)
+
+
+def trained(photos, precision="32-true", callbacks=(), model=WHOLE):
     data = evenmix.PictureDataModule(DataOptions(str(photos), size=64), 2, augment=Affine(), batch_size=8)
-    whole = ModelOptions(head="random", train_stages=None, freeze_norm=False)
-    classifier = evenmix.Classifier.for_data(data, whole, optim=OptimOptions("sgd", keep_best=False))
+    classifier = evenmix.Classifier.for_data(data, model, optim=OptimOptions("sgd", keep_best=False))
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = lightning.Trainer(
         devices=1, max_steps=6, precision=precision, callbacks=list(callbacks), **quiet
@@ -26,10 +28,11 @@ def trained(photos, precision="32-true", callbacks=()):
     return classifier.network.state_dict()
 
 
-def test_graphs_train_as_plain_calls_do(tinted, monkeypatch):
-    graphed = trained(tinted)
+@pytest.mark.parametrize("model", [WHOLE, ModelOptions()])
+def test_graphs_train_as_plain_calls_do(tinted, monkeypatch, model):
+    graphed = trained(tinted, model=model)
     monkeypatch.setattr(module, "fast_training", lambda network, *_: network.__call__)
-    torch.testing.assert_close(graphed, trained(tinted), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(graphed, trained(tinted, model=model), rtol=1e-3, atol=1e-4)
 
 
 def test_streamed_pictures_train_as_resident_ones_do(tinted, monkeypatch):

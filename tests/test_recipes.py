@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -124,6 +125,24 @@ def test_weight_decay_spares_only_convolution_and_linear_biases(data, name):
     assert any(key.endswith("conv_reduce.bias") for key in after)
     for key, value in after.items():
         assert value == pytest.approx(1 if key.endswith("bias") and ".bn" not in key else 0.95), key
+
+
+def test_fused_sgd_starts_from_rest_after_an_overflow_in_the_first_step(data):
+    network = new_network(TINY, data.pictures, np.ones(2) / 2, 0)
+    optimizer, scaler = (
+        make_optimizer(network, OptimOptions("sgd", lr=0.1), True),
+        torch.amp.GradScaler("cpu"),
+    )
+    for group in optimizer.param_groups:  # as on a card
+        group["fused"] = optimizer._step_supports_amp_scaling = True
+    before = network.head.weight.detach().clone()
+    for slope in (math.inf, 1.0):
+        optimizer.zero_grad()
+        scaler.scale(slope * network.head.weight.sum()).backward()
+        with mock.patch("torch.empty_like", lambda like, **_: torch.full_like(like, 7)):  # unused memory
+            scaler.step(optimizer)
+        scaler.update()
+    torch.testing.assert_close(network.head.weight, before - 0.1)
 
 
 def test_a_random_head_is_glorot_uniform_and_follows_the_seed(data):

@@ -1,5 +1,7 @@
 """The optimiser and its parameter groups."""
 
+from itertools import chain
+
 import torch
 from torch import nn
 
@@ -21,5 +23,9 @@ def make_optimizer(network: Network, options: OptimOptions, fused: bool) -> torc
     ]
     if options.name == "sgd":
         # On a CPU, fused SGD takes almost twice as long as the plain one.
-        return torch.optim.SGD(settings, momentum=options.momentum, fused=fused and network.centre.is_cuda)
+        sgd = torch.optim.SGD(settings, momentum=options.momentum, fused=fused and network.centre.is_cuda)
+        # Fused SGD leaves its momentum uninitialised if float16 overflows in the first step.
+        for parameter in chain(*groups.values()):
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     return torch.optim.AdamW(settings, betas=(options.momentum, 0.999), fused=fused)

@@ -1,6 +1,7 @@
 """The fastest way to run a network while it is trained, on each kind of hardware, with the same mathematics."""
 
 import copy
+import gc
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -38,6 +39,7 @@ class _Graphed:
         if self.replay is None:
             # make_graphed_callables ties the gradients to its own stream, which torch then remarks on.
             warnings.filterwarnings("ignore", "The AccumulateGrad node's stream does not match")
+            gc.collect()  # an earlier fit's graphs lie in a cycle, and freeing them would break a capture
             buffers = [buffer.clone() for buffer in self.network.buffers()]
             with torch.autocast("cuda", self.dtype, enabled=self.dtype != torch.float32, cache_enabled=False):
                 # The wrapper, not the network, gets its `forward` replaced.
