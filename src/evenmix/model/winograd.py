@@ -8,6 +8,7 @@ in its entries. `embedding_bag` is torch's fast product with such a matrix, and 
 """
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -78,9 +79,9 @@ def convolve(maps: Tensor, kernel: Tensor) -> Tensor:
 
 
 def transform_kernel(weight: Tensor) -> Tensor:
-    """[out, in, 3, 3] to [out, 36, in]."""
-    vectors = weight.permute(0, 2, 3, 1).flatten(0, 2)
-    return _Multiply.apply(vectors, ("kernel", len(weight), 3, 3), False).view(len(weight), 36, -1)
+    """[out, in, 3, 3] to [36, out, in]."""
+    vectors = weight.permute(2, 3, 0, 1).reshape(9, -1)
+    return _Multiply.apply(vectors, ("kernel", 1, 3, 3), False).view(36, *weight.shape[:2])
 
 
 class _Multiply(torch.autograd.Function):
@@ -96,23 +97,28 @@ class _Multiply(torch.autograd.Function):
         return _Multiply.apply(gradient, *ctx.transposed), None, None
 
 
-def _products(left: Tensor, right: Tensor) -> Tensor:
-    """[rows, 36, inner] by [columns, 36, inner] to [rows, 36, columns], with no copy in between."""
-    result = left.new_empty(len(left), 36, len(right))
-    torch.bmm(left.transpose(0, 1), right.permute(1, 2, 0), out=result.transpose(0, 1))
-    return result
-
-
 class _Products(torch.autograd.Function):
+    """[tiles, 36, in] by [36, out, in] to [tiles, 36, out], with no copy in between.
+
+    As a grouped 1×1 convolution this goes to oneDNN, which beats MKL's batched product but for the kernel's gradient.
+    """
+
     @staticmethod
     def forward(ctx: Any, tiles: Tensor, kernel: Tensor) -> Tensor:
         ctx.save_for_backward(tiles, kernel)
-        return _products(tiles, kernel)
+        return _grouped(functional.conv2d, tiles, kernel)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        tiles, kernel = (saved.transpose(0, 2) for saved in ctx.saved_tensors)
-        return _products(gradient, kernel), _products(gradient.transpose(0, 2), tiles)
+        tiles, kernel = ctx.saved_tensors
+        of_kernel = gradient.permute(1, 2, 0) @ tiles.transpose(0, 1)
+        return _grouped(functional.conv_transpose2d, gradient, kernel), of_kernel
+
+
+def _grouped(convolution: Callable[..., Tensor], tiles: Tensor, kernel: Tensor) -> Tensor:
+    column = tiles.view(1, len(tiles), 1, -1).permute(0, 3, 1, 2)
+    result = convolution(column, kernel.flatten(0, 1)[:, :, None, None], groups=36)
+    return result.permute(0, 2, 3, 1).reshape(len(tiles), 36, -1)
 
 
 @lru_cache(maxsize=64)
