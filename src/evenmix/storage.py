@@ -33,14 +33,20 @@ def whole_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def explaining_failure(action: str, other_place: str = "choose another place") -> Iterator[None]:
+    """Turn a failed write into a message."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
         yield
     except OSError as error:
-        raise EvenmixError(
-            f"Cannot write {path}: {error.strerror or error}. Free some space or choose another place."
-        ) from error
+        reason = error.strerror or error
+        raise EvenmixError(f"Cannot {action}: {reason}. Free some space or {other_place}.") from error
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    with explaining_failure(f"write {path}"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
 
 
 def append_bytes(path: Path, content: bytes) -> None:

@@ -9,14 +9,14 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from evenmix.errors import EvenmixError
-from evenmix.storage import cache_folder
+from evenmix.storage import cache_folder, explaining_failure
 
 DEFAULT_LIMIT_GB = 20
 
@@ -50,16 +50,10 @@ def clear() -> None:
         _evict(root, keep_bytes=-1)
 
 
-@contextmanager
-def writing() -> Iterator[None]:
-    """Turn a failed write to the cache into a message."""
-    try:
-        yield
-    except OSError as error:
-        raise EvenmixError(
-            f"Cannot write to the cache in {cache_folder()}: {error.strerror or error}. "
-            "Free some space, or set EVENMIX_CACHE to another folder."
-        ) from error
+def writing() -> AbstractContextManager[None]:
+    return explaining_failure(
+        f"write to the cache in {cache_folder()}", "set EVENMIX_CACHE to another folder"
+    )
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from evenmix.errors import EvenmixError
+from evenmix.storage import explaining_failure
 
 MAX_NAME_BYTES = 200  # file systems take 255; the rest is for a number and the extension
 # What some system forbids in a name, would hide, or takes for a device.
@@ -31,17 +31,13 @@ class ClassFolders:
     def add(self, file: Path, label: str) -> None:
         """A copy that an earlier command made is not made again."""
         wanted = self._folders[label] / file.name
-        try:
+        with explaining_failure(f"copy to {wanted}"):
             wanted.parent.mkdir(parents=True, exist_ok=True)
             while True:
                 self._tried[wanted] += 1
                 target = wanted.with_name(_numbered(_cut(file.stem), self._tried[wanted]) + file.suffix)
                 if _copy_if_free(file, target) or (target.is_file() and filecmp.cmp(file, target, False)):
                     return
-        except OSError as error:
-            raise EvenmixError(
-                f"Cannot copy to {wanted}: {error.strerror or error}. Free space or choose another place."
-            ) from error
 
 
 def _copy_if_free(file: Path, target: Path) -> bool:
