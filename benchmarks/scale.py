@@ -58,12 +58,12 @@ def head_alone(count, classes, scratch):
     from evenmix.model.head import fit_head
 
     keep_freed_memory()
-    rng, width = np.random.default_rng(0), 4224  # the features of `best`
+    rng, width = np.random.default_rng(0), 7104  # the features of `best`
     labels, centres = np.arange(count) % classes, 0.1 * rng.standard_normal((classes, width), np.float32)
     features = np.memmap(scratch / "features", np.float32, "w+", shape=(count, width))
     for rows in np.array_split(np.arange(count), 100):
         features[rows] = centres[labels[rows]] + rng.standard_normal((len(rows), width), np.float32)
-    views = [slice(0, 1920), slice(1920, width), slice(width - 384, width)]
+    views = [slice(0, 2240), slice(2240, 4800), slice(4800, width), slice(width - 384, width)]
     with measured(f"head of {count:,} pictures in {classes:,} classes"):
         fit_head(features, views, labels, np.arange(count), np.full(classes, 1 / classes), seed=0)
 

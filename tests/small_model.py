@@ -21,7 +21,7 @@ def make_model(folder, photos, classes=CLASSES, backbones=("resnet18.tv_in1k",),
     """Random weights, with the features standardised so that the answers differ from picture to picture."""
     torch.manual_seed(0)
     prior = [1 / len(classes)] * len(classes)
-    network = Network(Blueprint(list(backbones), deep, SIZE, list(classes), prior)).eval()
+    network = Network(Blueprint(list(backbones), deep, SIZE, list(classes), prior, 4)).eval()
     with torch.no_grad():
         features = torch.cat([part(as_batch(files_of(photos))) for part in network.parts], dim=1)
         network.centre.copy_(features.mean(dim=0))

@@ -3,12 +3,15 @@
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
 from safetensors.torch import save_file
 
 from evenmix.data.options import DataOptions
@@ -17,6 +20,7 @@ from evenmix.data.synthetic import draw_pictures
 from evenmix.errors import EvenmixError
 from evenmix.model import features
 from evenmix.model.building import fit_network_head, new_network
+from evenmix.model.frozen import FrozenBackbones
 from evenmix.model.hardware import Hardware, choose_hardware
 from evenmix.model.network import Blueprint, Network
 from evenmix.model.options import ModelOptions
@@ -27,9 +31,9 @@ PIXELS = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.ui
 BATCH = torch.from_numpy(PIXELS).permute(0, 3, 1, 2)
 
 
-def network_of(*names, deep=True, size=32, weights=None, seed=0):
+def network_of(*names, deep=True, size=32, weights=None, seed=0, layers=4):
     torch.manual_seed(seed)
-    return Network(Blueprint(list(names), deep, size, list("abc"), [1 / 3] * 3), weights).eval()
+    return Network(Blueprint(list(names), deep, size, list("abc"), [1 / 3] * 3, layers), weights).eval()
 
 
 def trained_names(network):
@@ -92,11 +96,48 @@ def test_train_stages_counts_from_the_end_and_frozen_norms_stand_still(stages, e
 def test_an_activation_map_averages_to_its_share_of_the_logit(deep):
     [backbone] = network_of("test_resnet", deep=deep, size=64).parts
     pictures = torch.rand(2, 3, 64, 64) * 255
-    last = backbone.read(pictures)[0]
-    weights = torch.randn(2, backbone.width)
-    on_last = weights[:, -2 * last.shape[1] : -last.shape[1]] if deep else weights / 4
-    expected = torch.einsum("nchw,nc->nhw", last, on_last)
-    torch.testing.assert_close(backbone.evidence(pictures, weights), expected, atol=1e-4, rtol=1e-4)
+    weights, channels = torch.randn(2, backbone.width), backbone.body.num_features
+    means = slice(backbone.views[-1].start, -channels) if deep else slice(None)  # of the last stage's maps
+    found = backbone.evidence(pictures, weights)
+    assert found.shape == (2, 2, 2)
+    expected = (backbone(pictures) * weights)[:, means].sum(dim=1)
+    torch.testing.assert_close(found.sum(dim=(1, 2)), expected * (4 if deep else 1), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("layers", [1, 3, 4, 9])
+def test_a_resnets_features_are_the_means_of_its_layers_and_the_maxima_of_its_stages(layers):
+    [backbone] = network_of("resnet18.tv_in1k", size=64, layers=layers).parts
+    reference = torchvision.models.resnet18().eval()
+    reference.load_state_dict(backbone.body.state_dict() | reference.fc.state_dict(prefix="fc."))
+    pictures, expected = torch.rand(2, 3, 64, 64) * 255, []
+    end = reference.maxpool(
+        reference.bn1(reference.conv1((pictures - backbone.mean) / backbone.deviation)).relu()
+    )
+    for stage in (reference.layer1, reference.layer2, reference.layer3, reference.layer4):
+        maps = []
+        for block in stage:
+            maps += [block.bn1(block.conv1(end)).relu(), end := block(end)]
+        expected += [*(one.mean(dim=(2, 3)) for one in maps[-layers:]), end.amax(dim=(2, 3))]
+    torch.testing.assert_close(backbone(pictures), torch.cat(expected, dim=1))
+
+
+def test_threads_can_share_a_network():
+    network, in_step = network_of("test_resnet"), threading.Barrier(2)
+    batches = BATCH[:2], BATCH[2:4]
+    expected = [network(batch) for batch in batches]
+
+    def wait():
+        in_step.wait(10)
+
+    network.parts[0].body.layer3.register_forward_pre_hook(lambda *_: wait())
+    with ThreadPoolExecutor(2) as pool:
+        torch.testing.assert_close(list(pool.map(network, batches)), expected)
+
+
+def test_a_frozen_transformer_in_bf16_is_near_its_float32_self():
+    network = network_of("test_vit")
+    found = FrozenBackbones(network.parts, CPU.device, torch.bfloat16)(torch.from_numpy(PIXELS))
+    torch.testing.assert_close(found, network.parts[0](BATCH), atol=0.05, rtol=0.02)
 
 
 def test_a_wrong_name_or_size_is_told():

@@ -186,7 +186,8 @@ def test_a_moved_model_loads_and_leaves_the_seed_alone(run, photos, expected, tm
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "Upgrade evenmix"),
+        ({"format": 99}, "Upgrade evenmix"),
+        ({"layers_per_stage": 0}, "layers_per_stage"),
         ({"classes": ["a", "b"], "prior": [0.5, 0.5]}, "damaged"),
         ({"classes": "abc"}, "'classes'"),
         ({"classes": ["a", "a", "b"]}, "'classes'"),

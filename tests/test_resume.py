@@ -1,16 +1,21 @@
 import errno
+import json
 import shutil
 import signal
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
 from filelock import FileLock
 
+import evenmix
 from evenmix.errors import EvenmixError
+from evenmix.inference.origin import read_origin
 from evenmix.model.frozen import FrozenBackbones
+from evenmix.results.run_folders import read_run
 from evenmix.training.checkpoints import WholeFileIO
 from evenmix.training.launch import train_command, train_once
 from small_runs import FITTED, TRAINED, draw_tinted, metrics, overrides, result, start, train, wait_for
@@ -224,11 +229,43 @@ def test_a_bad_checkpoint_gets_a_clear_message(stopped, tmp_path, fault, message
     if fault in ("cut", "flipped"):
         path.write_bytes(content[:middle] + b"\xff" * 999 + content[middle + 999 :] * (fault == "flipped"))
     else:
-        own = {"code": Code(tmp_path / "ran"), "foreign": None, "newer": {"format": 2}}
+        own = {"code": Code(tmp_path / "ran"), "foreign": None, "newer": {"format": 99}}
         torch.save(stored | {"evenmix": own.get(fault, stored["evenmix"])}, path)
     with pytest.raises(EvenmixError, match=message):
         resume(stopped)
     assert not (tmp_path / "ran").exists()
+
+
+def as_format_1(folder):
+    """Format 1 read one layer of each stage, and had no key to say so."""
+
+    def downgraded(versioned, *holders):
+        versioned["format"] = 1
+        assert [holder.pop("layers_per_stage") for holder in holders] == [1] * len(holders)
+
+    config = yaml.safe_load((folder / "config.yaml").read_bytes())
+    downgraded(config, config["model"])
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    checkpoint = torch.load(folder / "checkpoints" / "last.ckpt", weights_only=True)
+    downgraded(checkpoint["evenmix"], *map(checkpoint["hyper_parameters"].get, ("blueprint", "model")))
+    torch.save(checkpoint, folder / "checkpoints" / "last.ckpt")
+    for path in folder.glob("model/model.json"):
+        description = json.loads(path.read_bytes())
+        downgraded(description, description)
+        path.write_text(json.dumps(description))
+    return folder
+
+
+def test_runs_of_format_1_resume_predict_and_compare_as_before(tinted, tmp_path):
+    whole, copies = train_with_copies(tinted, tmp_path, "model.head=fitted", "model.layers_per_stage=1")
+    old = as_format_1(shutil.copytree(whole, tmp_path / "old"))
+    assert result(resume(as_format_1(copies[1]))) == result(whole)
+    assert read_run(old, "test").config == read_run(whole, "test").config
+    assert read_origin(old) == read_origin(whole)
+    before, after = ([one.probabilities for one in evenmix.load(run).predict(tinted)] for run in (whole, old))
+    np.testing.assert_array_equal(before, after)
+    stored = evenmix.Classifier.load_from_checkpoint(old / "checkpoints" / "last.ckpt", weights_only=True)
+    assert stored.network.blueprint.layers_per_stage == 1
 
 
 def edit_config(folder, text):
@@ -241,7 +278,7 @@ def edit_config(folder, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("format: 2", "Upgrade"),
+        ("format: 99", "Upgrade"),
         ("optim: 3", "optim"),
         ("model: {_target_: this.s}", "_target_"),
         ("hydra: {run: {dir: elsewhere}}", "hydra"),

@@ -228,8 +228,8 @@ def test_a_run_without_epochs_imports_no_lightning_and_stores_its_config_before_
     script = """if True:
         import sys
         from evenmix.training import folder, launch
-        write = folder.write_bytes
-        folder.write_bytes = lambda *given: (print("torch" in sys.modules), write(*given))
+        write = folder.write_stored_config
+        folder.write_stored_config = lambda *given: (print("torch" in sys.modules), write(*given))
         launch.train_once(sys.argv[1:])
         print(any("lightning" in name for name in sys.modules))"""
     command = [sys.executable, "-c", script, *overrides(tinted, tmp_path, *FITTED)]

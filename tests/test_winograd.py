@@ -35,7 +35,7 @@ def calls(monkeypatch):
 
 def resnet():
     torch.manual_seed(0)
-    return Network(Blueprint(["resnet18.tv_in1k"], True, 64, ["a", "b"], [0.5, 0.5]))
+    return Network(Blueprint(["resnet18.tv_in1k"], True, 64, ["a", "b"], [0.5, 0.5], 4))
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)

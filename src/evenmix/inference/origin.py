@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import yaml
-
 from evenmix.errors import EvenmixError
 from evenmix.storage import read_versioned_json
+from evenmix.stored_config import read_stored_config
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ def read_origin(run: Path) -> Origin:
     path = run / "config.yaml"
     if not path.is_file():
         return Origin(trained_on=_trained_on(run, on_all_parts=False))
-    config = read_versioned_json(path, 1, yaml.safe_load)
+    config = read_stored_config(run)
     try:
         merge = {str(new): [*map(str, olds)] for new, olds in config["data"]["merge"].items()}
         exclude = [*map(str, config["data"]["exclude"])]

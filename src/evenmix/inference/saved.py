@@ -13,7 +13,7 @@ from evenmix.errors import EvenmixError
 from evenmix.model.network import Blueprint, Network
 from evenmix.storage import read_versioned_json, write_bytes, write_json
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
 
@@ -28,6 +28,7 @@ def save_model(network: Network, folder: Path) -> None:
         "prior": blueprint.prior,
         "backbones": blueprint.backbones,
         "deep": blueprint.deep,
+        "layers_per_stage": blueprint.layers_per_stage,
         "preprocessing": {
             "size": blueprint.size,
             "resize": "squash, antialiased bilinear",
@@ -62,12 +63,14 @@ def _blueprint(stored: dict[str, Any]) -> Blueprint:
         return isinstance(stored[key], list) and stored[key] and all(type(x) in kinds for x in stored[key])
 
     classes, size = stored["classes"], stored["preprocessing"]["size"]
+    layers = 1 if stored["format"] == 1 else stored["layers_per_stage"]
     for key, is_valid in {
         "classes": is_list("classes", str) and len(set(classes)) == len(classes),
         "prior": is_list("prior", float, int) and len(stored["prior"]) == len(classes),
         "backbones": is_list("backbones", str),
         "size": type(size) is int and 1 <= size <= MAX_SIZE,
+        "layers_per_stage": type(layers) is int and layers > 0,
     }.items():
         if not is_valid:
             raise ValueError(f"{key!r} in {DESCRIPTION} is not valid")
-    return Blueprint(stored["backbones"], stored["deep"], size, classes, stored["prior"])
+    return Blueprint(stored["backbones"], stored["deep"], size, classes, stored["prior"], layers)

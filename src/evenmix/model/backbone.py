@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evenmix.errors import EvenmixError
+from evenmix.model.taps import tap_stages, tapped_maps
 from evenmix.model.zoo import create_body
 
 STAGES = 4  # of a convolutional network that are read
@@ -18,14 +20,14 @@ TRANSFORMER_DEPTHS = (0.5, 0.75, 1.0)  # shares of its blocks after which a tran
 class Backbone(nn.Module):
     """Pictures from 0 to 255 [n, 3, side, side] to features [n, width].
 
-    With `deep`, the features are each stage's mean and maximum, or a transformer's patch mean and class token
-    at three depths. Without, they are what timm's own classifier reads.
+    With `deep`, the features are each stage's mean and maximum, after the means of a ResNet's inner layers, or
+    a transformer's patch mean and class token at three depths. Without, they are what timm's classifier reads.
     """
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, name: str, side: int, deep: bool, weights: Path | None) -> None:
+    def __init__(self, name: str, side: int, deep: bool, layers_per_stage: int, weights: Path | None) -> None:
         super().__init__()
         self.name, self.deep = name, deep
         self.body, self.side = create_body(name, side, weights)
@@ -38,6 +40,7 @@ class Backbone(nn.Module):
         levels = len(getattr(self.body, "feature_info", ()))
         depths = sorted({max(0, round(share * levels) - 1) for share in TRANSFORMER_DEPTHS})
         self.levels = depths if self.has_tokens else min(STAGES, levels)
+        self.taps = tap_stages(self.body, layers_per_stage) if self.deep else []
         try:
             with torch.no_grad():
                 maps, pooled = self.eval().read(torch.zeros(1, 3, side, side))
@@ -46,36 +49,47 @@ class Backbone(nn.Module):
             raise EvenmixError(f"{name} cannot take data.size={side} ({error}). Try {own}.") from error
         self.train()
         self.width = sum(part.shape[1] for part in pooled)
-        # The features that are the mean of the last map, and the parts that the head fits separately.
-        self.last_mean = self.width - sum(part.shape[1] for part in pooled[-2:])
+        # Where the features of the deepest level start, and the parts that the head fits separately.
+        self.deepest = self.width - sum(part.shape[1] for part in pooled[-len(maps) - 1 :])
         self.views = [slice(0, self.width)]
         if self.deep and self.has_tokens:
-            self.views.append(slice(self.width - maps.shape[1], self.width))
+            self.views.append(slice(self.width - pooled[-1].shape[1], self.width))
+        elif self.deepest:
+            self.views = [slice(0, self.deepest), slice(self.deepest, self.width)]
 
     def forward(self, pictures: Tensor) -> Tensor:
         return torch.cat([part.float() for part in self.read(pictures)[1]], dim=1)
 
-    def read(self, pictures: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The deepest map, and the pooled features in parts."""
+    def read(self, pictures: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """The maps of the deepest level, and the pooled features in parts."""
         if pictures.shape[-1] != self.side:
             pictures = functional.interpolate(pictures.float(), self.side, mode="bilinear")
         scaled = (pictures - self.mean).div_(self.deviation)
         scaled = scaled.to(next(self.body.parameters()).dtype, memory_format=torch.channels_last)
         if not self.deep:
             last = self.body.forward_features(scaled)
-            return last, [self.body.forward_head(last)]
+            return [last], [self.body.forward_head(last)]
         read = self.body.forward_intermediates
         if self.has_tokens:
             levels = read(scaled, self.levels, norm=True, intermediates_only=True, return_prefix_tokens=True)
-            return levels[-1][0], [part for grid, tokens in levels for part in (_mean(grid), tokens[:, 0])]
-        levels = read(scaled, self.levels, intermediates_only=True)
-        return levels[-1], [part for grid in levels for part in (_mean(grid), grid.amax(dim=(2, 3)))]
+            return [levels[-1][0]], [part for grid, tokens in levels for part in (_mean(grid), tokens[:, 0])]
+        with tapped_maps() as tapped:
+            ends = read(scaled, self.levels, intermediates_only=True)
+        inner, pooled = iter(tapped), []
+        for end, taps in zip(ends, self.taps or [0] * len(ends), strict=True):
+            maps = [*islice(inner, taps), end]
+            pooled += [*map(_mean, maps), end.amax(dim=(2, 3))]
+        return maps, pooled
 
     def evidence(self, pictures: Tensor, weights: Tensor) -> Tensor:
         """Class activation maps [n, height, width], from each picture's weights on the features [n, width]."""
-        last, _ = self.read(pictures)
+        maps, _ = self.read(pictures)
+        last = maps[-1]
         if self.deep:
-            return torch.einsum("nchw,nc->nhw", last, weights[:, self.last_mean :][:, : last.shape[1]])
+            stacked = torch.cat(
+                [functional.interpolate(one, last.shape[2:], mode="area") for one in maps], dim=1
+            )
+            return torch.einsum("nchw,nc->nhw", stacked, weights[:, self.deepest :][:, : stacked.shape[1]])
         with torch.enable_grad():  # timm's pooling differs from model to model: follow its gradient
             last = last.detach().requires_grad_()
             (gradient,) = torch.autograd.grad((self.body.forward_head(last) * weights).sum(), last)

@@ -15,7 +15,8 @@ from evenmix.model.weights import find_weights
 def new_network(options: ModelOptions, pictures: PictureSet, prior: np.ndarray, seed: int) -> Network:
     """Pretrained backbones under a random head."""
     deep, size = options.head == "fitted", pictures.pixels.shape[1]
-    blueprint = Blueprint(list(options.backbones), deep, size, pictures.classes, prior.tolist())
+    layers = options.layers_per_stage if deep else 1
+    blueprint = Blueprint(list(options.backbones), deep, size, pictures.classes, prior.tolist(), layers)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return Network(blueprint, find_weights(options))

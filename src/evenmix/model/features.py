@@ -18,7 +18,7 @@ from evenmix.model.linear import CHUNK
 from evenmix.model.network import Network
 from evenmix.terminal import progress_bar
 
-READOUT_VERSION = "1"  # change it whenever a backbone would give other features
+READOUT_VERSION = "2"  # change it whenever a backbone would give other features
 ROWS_PER_WRITE = 128
 
 
@@ -67,6 +67,7 @@ def _extract(
     settings = (
         backbone.name,
         backbone.deep,
+        backbone.taps,
         pictures.pixels.shape[1],
         hardware.device.type,
         hardware.precision,

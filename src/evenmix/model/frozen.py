@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
+from timm.layers import Attention
 from timm.models import ResNet
 from torch import Tensor, nn
 from torch.nn import functional
@@ -31,6 +32,10 @@ class FrozenBackbones:
             if device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
                 for linear in (module for module in backbone.modules() if type(module) is nn.Linear):
                     linear.__class__ = _LinearByConvolution
+            if device.type == "cpu" and dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported():
+                # Without AMX, torch's fused attention is no faster in bf16, and its plain products are twice.
+                for attention in (module for module in backbone.modules() if type(module) is Attention):
+                    attention.fused_attn = False  # type: ignore[misc]
         # On a CPU, more pictures than this push the activations out of the cache.
         pictures_at_224 = 16 if device.type == "cpu" else 128
         self.batch_size = max(1, min(4 * pictures_at_224, pictures_at_224 * 224**2 // backbones[0].side ** 2))

@@ -25,7 +25,7 @@ from evenmix.model.prior import model_prior
 from evenmix.model.stepping import fast_training
 from evenmix.model.tally import Tally
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2  # a blueprint of format 1 lacks `layers_per_stage`, and means its default
 
 
 class Classifier(LightningModule):
@@ -184,7 +184,7 @@ class Classifier(LightningModule):
         stored = checkpoint["evenmix"]
         if stored["format"] > CHECKPOINT_FORMAT:
             raise EvenmixError("This checkpoint comes from a later evenmix. Upgrade evenmix.")
-        if checkpoint["hyper_parameters"]["blueprint"] != self.hparams["blueprint"]:
+        if Blueprint(**checkpoint["hyper_parameters"]["blueprint"]) != self.network.blueprint:
             raise EvenmixError("This checkpoint is of another network or other classes. Use the run's own.")
         self.history.curves, self.best_weights = stored["history"], stored["best_weights"]
         self._stopped_in = stored["stopped_in"]

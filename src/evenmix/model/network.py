@@ -16,6 +16,11 @@ from evenmix.model.backbone import Backbone
 MAP_SIDE = 28  # of a class activation map
 
 
+def sharpened(logits: Tensor, factor: Tensor | float, prior: Tensor) -> Tensor:
+    """Multiply what the logits say beyond the prior: the inverse of a temperature."""
+    return prior.log().lerp(logits, factor)
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """All that is needed to build a network again, as plain values."""
@@ -25,6 +30,7 @@ class Blueprint:
     size: int  # pixels a side
     classes: list[str]
     prior: list[float]  # the class shares that the probabilities are calibrated for
+    layers_per_stage: int = 1  # of a ResNet that are read, if `deep`
 
 
 class Network(nn.Module):
@@ -38,7 +44,7 @@ class Network(nn.Module):
         self.blueprint = blueprint
         files: Sequence[Path | None] = weights or [None] * len(blueprint.backbones)
         self.parts = [
-            Backbone(name, blueprint.size, blueprint.deep, file)
+            Backbone(name, blueprint.size, blueprint.deep, blueprint.layers_per_stage, file)
             for name, file in zip(blueprint.backbones, files, strict=True)
         ]
         self.backbones = nn.ModuleList(self.parts)
@@ -80,10 +86,10 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def sharpen(self, factor: float) -> None:
-        """Multiply what the logits say beyond the prior: the inverse of a temperature."""
-        log_prior = torch.tensor(self.blueprint.prior).log().to(self.head.bias)
+        """From now on the logits come `sharpened`."""
+        bias = self.head.bias
         self.head.weight.mul_(factor)
-        self.head.bias.mul_(factor).add_(log_prior, alpha=1 - factor)
+        bias.copy_(sharpened(bias, factor, torch.tensor(self.blueprint.prior).to(bias)))
 
     def freeze(self, train_stages: int | None, freeze_norm: bool) -> None:
         """Batch norm in a frozen stage always keeps its statistics."""

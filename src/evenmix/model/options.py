@@ -12,6 +12,7 @@ class ModelOptions:
     weights: list[str] = field(default_factory=list)  # a file per backbone, instead of timm's download
     pretrained: bool = True
     head: str = "fitted"  # fitted: on features of several depths; random: on the last layer's mean
+    layers_per_stage: int = 4  # of a ResNet that a fitted head reads, counted from the stage's end
     train_stages: int | None = 2  # how many of a backbone's last stages are trained; null is all
     freeze_norm: bool = True  # batch norm keeps its pretrained statistics
 
@@ -24,6 +25,7 @@ class ModelOptions:
             "one file for each of model.backbones, with model.pretrained=true",
         )
         require(self.head in ("fitted", "random"), "model.head", self.head, "fitted or random")
+        require(self.layers_per_stage > 0, "model.layers_per_stage", self.layers_per_stage, "1 or more")
         require((self.train_stages or 0) >= 0, "model.train_stages", self.train_stages, "0 or more, or null")
 
 

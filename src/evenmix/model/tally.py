@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from evenmix.model.network import sharpened
+
 LOG_SHARPNESSES = torch.linspace(-1.5, 1.5, 31)  # factors on the logits that are tried; the middle one is 1
 SHARPNESS_PENALTY = 2.0  # a normal prior of deviation 0.5 on that logarithm, since validation parts are small
 
@@ -22,8 +24,8 @@ class Tally(Metric):
 
     def update(self, logits: Tensor, targets: Tensor, weight: float) -> None:
         chosen = torch.zeros_like(targets).scatter_(1, logits.argmax(dim=1, keepdim=True), 1.0)
-        sharpened = (logits - self.prior.log()) * self.sharpnesses[:, None, None] + self.prior.log()
-        measures = torch.cat([torch.stack([torch.ones_like(targets), chosen]), -sharpened.log_softmax(dim=2)])
+        surprises = -sharpened(logits, self.sharpnesses[:, None, None], self.prior).log_softmax(dim=2)
+        measures = torch.cat([torch.stack([torch.ones_like(targets), chosen]), surprises])
         self.sums += weight * (measures * targets).sum(dim=1)
 
     def compute(self) -> dict[str, Tensor]:

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from evenmix.errors import EvenmixError
 from evenmix.results.predictions import read_predictions
 from evenmix.storage import read_versioned_json
+from evenmix.stored_config import read_stored_config
 
 PART_NAMES = {"test": "test", "val": "validation"}
-NOT_PART_OF_A_SETTING = {"format", "seed", "checkpoint", "command"}
+NOT_PART_OF_A_SETTING = {"seed", "checkpoint", "command"}
 
 
 @dataclass(frozen=True)
@@ -83,10 +82,10 @@ def read_run(folder: Path, part: str) -> Run | LeftOut:
     config: dict[str, str] = {}
     finished, failed = (folder / "metrics.json").exists(), (folder / "error.txt").exists()
     try:
-        config = dict(_flatten(yaml.safe_load((folder / "config.yaml").read_bytes())))
-    except (OSError, ValueError, yaml.YAMLError, AttributeError, RecursionError):
+        config = dict(_flatten(read_stored_config(folder)))
+    except (EvenmixError, RecursionError) as error:
         if finished or not failed:
-            return LeftOut(folder, "damaged", "config.yaml is missing or cannot be read.", config)
+            return LeftOut(folder, "damaged", str(error), config)
     try:
         if finished:
             return _read_scores(folder, part, config)

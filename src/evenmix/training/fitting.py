@@ -71,19 +71,21 @@ class Fitter:
         none = np.empty(0, np.int64)
         fitted = self.fit(Split(indices, none, none), files, median(one.kept_share for one in tested))
         if fitted.training.steps:
-            fitted.network.sharpen(median(one.sharpness for one in tested))
+            fitted.network.sharpen(median([one.sharpness for one in tested if one.kept_step] or [1.0]))
         return fitted
 
-    def predict(self, network: Network, indices: np.ndarray, exactly: bool = False) -> Predictions:
-        """`exactly` gives what the saved model will, by using float32 wherever rounding could show."""
-        found = self._probabilities(network, indices, self.hardware)
-        if exactly and self.hardware.precision != "32-true":
-            unsure = found.max(axis=1) < SURE
-            found[unsure] = self._probabilities(
-                network, indices[unsure], replace(self.hardware, precision="32-true")
-            )
-        if not np.isfinite(found).all():
-            raise diverged("in the last step")
+    def predict(self, network: Network, indices: np.ndarray) -> Predictions:
+        return Predictions(indices, self._probabilities(network, indices, self.hardware))
+
+    def predict_as_saved(self, fitted: Fitted, indices: np.ndarray) -> Predictions:
+        """What the saved model will give, by using float32 wherever rounding could show."""
+        exact, alike = replace(self.hardware, precision="32-true"), fitted.out_of_fold
+        # A 16-bit pass costs about half as much, so it pays only if it settles half of the pictures.
+        if self.hardware == exact or (alike and _is_unsure(alike.probabilities).mean() > 0.5):
+            return Predictions(indices, self._probabilities(fitted.network, indices, exact))
+        found = self._probabilities(fitted.network, indices, self.hardware)
+        unsure = _is_unsure(found)
+        found[unsure] = self._probabilities(fitted.network, indices[unsure], exact)
         return Predictions(indices, found)
 
     def cross_validated(self, train: np.ndarray) -> Predictions | None:
@@ -104,4 +106,11 @@ class Fitter:
 
     def _probabilities(self, network: Network, indices: np.ndarray, hardware: Hardware) -> np.ndarray:
         features = extract(network, self.pictures, indices, hardware, cached=not self.config.trains)
-        return probabilities(network, features, len(indices))
+        found = probabilities(network, features, len(indices))
+        if not np.isfinite(found).all():
+            raise diverged("in the last step")
+        return found
+
+
+def _is_unsure(found: np.ndarray) -> np.ndarray:
+    return found.max(axis=1) < SURE

@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
 from filelock import FileLock, Timeout
 
 from evenmix.data.downloads import public_form
 from evenmix.errors import EvenmixError
-from evenmix.storage import read_versioned_json, write_bytes
+from evenmix.storage import write_bytes
+from evenmix.stored_config import read_stored_config, write_stored_config
 from evenmix.training.config import Config
 from evenmix.training.overrides import shell_word
 from evenmix.training.parsing import parse_config
 
-FORMAT = 1
 LOCK_SECONDS = 5  # a killed run's workers take a moment to end
 WRITTEN = ("config.yaml", "model", "checkpoints", "figures", "report.html", "split.csv", "predictions.csv")
 
@@ -76,10 +75,7 @@ class RunFolder:
             raise EvenmixError(f"{link} is a link, and a run writes only inside its folder. Remove the link.")
 
     def write_config(self, config: Config, command: str) -> None:
-        stored = {"format": FORMAT, "command": command, **config.to_plain()}
-        write_bytes(
-            self.path / "config.yaml", yaml.safe_dump(stored, sort_keys=False, allow_unicode=True).encode()
-        )
+        write_stored_config(self.path, {"command": command, **config.to_plain()})
 
     def read_config(self) -> tuple[dict[str, Any], str]:
         """The plain settings, and the command that started the run."""
@@ -93,8 +89,7 @@ class RunFolder:
             raise EvenmixError(
                 f"{self.path} holds no run to resume: it has no config.yaml. Start the run again."
             )
-        stored = read_versioned_json(self.path / "config.yaml", FORMAT, yaml.safe_load)
-        del stored["format"]
+        stored = read_stored_config(self.path)
         command = str(stored.pop("command", ""))
         return parse_config(stored).to_plain(), command
 

@@ -66,7 +66,7 @@ def run(config: Config, folder: RunFolder, command: str, started: float, card: i
 def _fit_and_test(fitter: Fitter, folder: RunFolder, split: Split) -> Outcome:
     refit = fitter.config.refit
     tested = final = fitter.fit(split, folder.fit_files("before-refit" if refit else None))
-    test = fitter.predict(tested.network, split.test, exactly=True)
+    test = fitter.predict_as_saved(tested, split.test)
     val = fitter.predict(tested.network, split.val) if len(split.val) else None
     describes = "These figures describe the saved model, on test pictures that decided nothing about it."
     if refit:

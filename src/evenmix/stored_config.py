@@ -1,0 +1,23 @@
+"""A run's config.yaml, as plain values, whichever release wrote it."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from evenmix.storage import read_versioned_json, write_bytes
+
+FORMAT = 2
+
+
+def write_stored_config(run: Path, settings: dict[str, Any]) -> None:
+    text = yaml.safe_dump({"format": FORMAT, **settings}, sort_keys=False, allow_unicode=True)
+    write_bytes(run / "config.yaml", text.encode())
+
+
+def read_stored_config(run: Path) -> dict[str, Any]:
+    """The settings as today's format states them."""
+    settings = read_versioned_json(run / "config.yaml", FORMAT, yaml.safe_load)
+    if settings.pop("format") == 1 and isinstance(model := settings.get("model"), dict):
+        model["layers_per_stage"] = 1
+    return settings
