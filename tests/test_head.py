@@ -28,16 +28,19 @@ def answers(head, features):
     return logits.softmax(dim=1).numpy()
 
 
-def path_problem(counts):
+def path_problem(counts, rotated=True):
     features, labels = gaussians(counts)
     centred = torch.from_numpy(features - features.mean(axis=0)) / 8**0.5
-    components = torch.cat([centred @ principal_axes(centred), torch.ones(len(labels), 1)], dim=1)
-    trains_on = torch.stack([torch.arange(len(labels)) % 5 > 0, torch.ones(len(labels), dtype=torch.bool)])
+    components = torch.cat(
+        [centred @ principal_axes(centred) if rotated else centred, torch.ones(len(labels), 1)], dim=1
+    )
+    trains_on = torch.arange(len(labels)) % 5 != torch.arange(6)[:, None]
     return components, torch.from_numpy(labels), len(counts), trains_on
 
 
-def test_ridge_equals_scikit_learns_in_each_fold():
-    components, labels, _, trains_on = problem = path_problem([60, 25, 10])
+@pytest.mark.parametrize("rotated", [True, False])
+def test_ridge_equals_scikit_learns_in_each_fold(rotated):
+    components, labels, _, trains_on = problem = path_problem([60, 25, 10], rotated)
     for penalty, fits in zip([10, 3, 1], ridge_path(*problem), strict=False):
         for rows, weights in zip(trains_on, fits, strict=True):
             targets = np.eye(3)[labels[rows]] / np.sqrt(np.bincount(labels[rows]))

@@ -39,8 +39,8 @@ class Head:
 
 
 class _Member(NamedTuple):
-    weight: Tensor  # [classes, view's width + 1], the last column being the bias
-    out_of_fold: Tensor  # logits [pictures, classes]
+    weights: Tensor  # [fits, view's width + 1, classes], the last row being the bias
+    judged: Tensor  # out-of-fold logits [the judge's rows, classes]
     loss: float
 
 
@@ -65,53 +65,69 @@ def fit_head(
     centre, spread = torch.zeros(width), torch.ones(width)
     members = []
     for view in views:
-        centre[view], spread[view], axes, components = _principal_components(features, view, len(labels))
+        centre[view], spread[view], table = _standardised(features, view, len(labels))
+        # Ridge alone gains from principal components only where they are fewer than the features.
+        axes = _rotate(table) if logistic_path in paths or len(table) < table.shape[1] else None
+        table = table if axes is None else table[:, : axes.shape[1]]
         for path in paths:
-            fits = path(components, torch.from_numpy(labels), classes, trains_on)
-            best = _best_on_path(fits, components, trains_on, judge)
-            members.append((view, best._replace(weight=best.weight @ axes.T)))
+            best = _best_on_path(path(table, torch.from_numpy(labels), classes, trains_on), table, judge)
+            members.append((view, best if axes is None else best._replace(weights=axes @ best.weights)))
+        del table  # before the next one is made
 
-    shares, _ = judge.combine([member.out_of_fold for _, member in members])
-    weight, bias = torch.zeros(classes, width), judge.log_prior
-    logits = bias.repeat(len(labels), 1)
+    shares, _ = judge.combine([member.judged for _, member in members])
+    weights, biases = torch.zeros(FOLDS + 1, width, classes), judge.log_prior.repeat(FOLDS + 1, 1)
     for share, (view, member) in zip(shares, members, strict=True):
-        weight[:, view] += share[:, None] * member.weight[:, :-1]
-        bias = bias + share * member.weight[:, -1]
-        logits.addcmul_(member.out_of_fold, share)
-    return Head(centre, spread, weight, bias, logits.softmax(dim=1).numpy())
+        weights[:, view] += share * member.weights[:, :-1] / (view.stop - view.start) ** 0.5
+        biases += share * member.weights[:, -1]
+    out_of_fold = torch.empty(len(labels), classes)
+    for start in range(0, len(labels), CHUNK):
+        rows = slice(start, start + CHUNK)
+        logits = _held_out((torch.from_numpy(features[rows]) - centre) / spread, weights, folds[rows])
+        out_of_fold[rows] = (logits + biases[folds[rows]]).softmax(dim=1)
+    return Head(centre, spread, weights[-1].T, biases[-1], out_of_fold.numpy())
 
 
-def _principal_components(
-    features: FeatureRows, view: slice, count: int
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Centre, spread, axes [width + 1, rank + 1] and the components along them, the last being a constant."""
+def _standardised(features: FeatureRows, view: slice, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Centre, spread, and a table [count, width + 1] of rows of unit length on average, then a constant."""
     width = view.stop - view.start
-    table = torch.empty(count, width + 1)
+    table = torch.ones(count, width + 1)
     for start in range(0, count, CHUNK):
         table[start : start + CHUNK, :width] = torch.from_numpy(features[start : start + CHUNK][:, view])
     values = table[:, :width]
     centre = values.mean(dim=0)
     deviation = values.sub_(centre).norm(dim=0) / count**0.5
     spread = deviation + 1e-3 * centre.abs() + 1e-4  # a feature that hardly varies is not blown up
-    axes = principal_axes(values.div_(spread * width**0.5))
-    rank = axes.shape[1]
+    values.div_(spread * width**0.5)
+    return centre, spread, table
+
+
+def _rotate(table: Tensor) -> Tensor:
+    """Put the principal components and the constant in the first columns. Returns axes [width + 1, rank + 1]."""
+    axes = torch.block_diag(principal_axes(table[:, :-1]), torch.ones(1, 1))
     for chunk in table.split(CHUNK):  # in place, so that only one copy of the features is in memory
-        chunk[:, :rank] = chunk[:, :width] @ axes
-    table[:, rank] = 1
-    return centre, spread, torch.block_diag(axes / width**0.5, torch.ones(1, 1)), table[:, : rank + 1]
+        chunk[:, : axes.shape[1]] = chunk @ axes
+    return axes
 
 
-def _best_on_path(fits: Iterator[Tensor], components: Tensor, trains_on: Tensor, judge: "_Judge") -> _Member:
+def _held_out(rows: Tensor, weights: Tensor, folds: np.ndarray) -> Tensor:
+    """Each row times the weights [fits, width, classes] of the fit that left its fold out."""
+    logits = torch.empty(len(rows), weights.shape[2])
+    for fold in range(FOLDS):
+        logits[folds == fold] = rows[folds == fold] @ weights[fold]
+    return logits
+
+
+def _best_on_path(fits: Iterator[Tensor], table: Tensor, judge: "_Judge") -> _Member:
     """Weaken the penalty until the held-out loss stops falling."""
     best = None
     for weights in fits:
-        logits = torch.empty(len(components), weights.shape[2])
-        for rows, weight in zip(trains_on, weights, strict=True):
-            logits[~rows] = components[~rows] @ weight
+        logits = torch.cat(
+            [_held_out(table[rows], weights, judge.folds[rows.numpy()]) for rows in judge.rows.split(CHUNK)]
+        )
         (temperature,), loss = judge.combine([logits])
         if best is not None and loss >= best.loss:
             break
-        best = _Member(temperature[:, None] * weights[-1].T, logits.mul_(temperature), loss)
+        best = _Member(weights * temperature, logits * temperature, loss)
     assert best is not None
     return best
 
@@ -133,6 +149,7 @@ class _Judge:
         rows = np.flatnonzero((per_fold.max(axis=1) < counts)[labels])
         rows = np.sort(np.random.default_rng(seed).permutation(rows)[: MAX_JUDGED // classes])
         weights = prior[labels[rows]] / np.bincount(labels[rows], minlength=classes)[labels[rows]]
+        self.folds = folds
         self.rows, self.labels = torch.from_numpy(rows), torch.from_numpy(labels[rows])
         self.weights = torch.tensor(weights / weights.sum(), dtype=torch.float32)
         self.log_prior = torch.tensor(np.log(prior), dtype=torch.float32)
@@ -143,7 +160,7 @@ class _Judge:
         count = len(self.rows)
         if count == 0:  # nothing can be held out
             return torch.full((len(members), len(self.log_prior)), 1 / len(members)), 0.0
-        logits = torch.stack([member[self.rows] * tilt for member in members for tilt in self.tilts])
+        logits = torch.stack([member * tilt for member in members for tilt in self.tilts])
         logits = (logits - logits.mean(dim=2, keepdim=True)).flatten(1)
         sizes = logits.std(dim=1).clamp(min=1e-6)
 

@@ -1,8 +1,9 @@
 """Ridge and logistic regression along a path of penalties, for all folds at once.
 
-Each path takes principal components [n, rank], labels [n] and `trains_on`, bool [fits, n], and yields weights
-[fits, rank, classes] from the strongest penalty to the weakest. The components have unit length on average
-and include a constant, so one set of penalties serves every backbone.
+Each path takes a table [n, width], labels [n] and `trains_on`, bool [fits, n], in which one fit leaves out each
+row. It yields weights [fits, width, classes] from the strongest penalty to the weakest. The rows have unit length
+on average and include a constant, so one set of penalties serves every backbone. The logistic path needs the
+table in principal components.
 """
 
 from collections.abc import Callable, Iterator
@@ -42,18 +43,18 @@ def class_counts(labels: Tensor, classes: int, trains_on: Tensor) -> Tensor:
     return torch.stack([labels[rows].bincount(minlength=classes) for rows in trains_on]).clamp(min=1)[:, None]
 
 
-def ridge_path(components: Tensor, labels: Tensor, classes: int, trains_on: Tensor) -> Iterator[Tensor]:
+def ridge_path(table: Tensor, labels: Tensor, classes: int, trains_on: Tensor) -> Iterator[Tensor]:
     """Least squares on one-hot targets over the root of the class size, which gives a rare class its say."""
-    rank = components.shape[1]
-    whole_gram = components.square().sum(dim=0).diag()  # principal components are orthogonal
-    whole_sums = torch.zeros(classes, rank).index_add_(0, labels, components)
-    grams, sums = [], []
-    for rows in trains_on:
-        held_out = components[~rows]
-        grams.append(whole_gram.addmm(held_out.T, held_out, alpha=-1))
-        sums.append(whole_sums.index_add(0, labels[~rows], held_out, alpha=-1).T)
-    targets = torch.stack(sums) / class_counts(labels, classes, trains_on).sqrt()
-    floor = 1e-5 * whole_gram.diagonal()  # covers the rounding in the subtraction above
+    grams = torch.zeros(len(trains_on), table.shape[1], table.shape[1])
+    sums = torch.zeros(len(trains_on), classes, table.shape[1])
+    for gram, total, rows in zip(grams, sums, trains_on, strict=True):
+        for chunk in (~rows).nonzero()[:, 0].split(CHUNK):
+            held_out = table[chunk]
+            gram.addmm_(held_out.T, held_out)
+            total.index_add_(0, labels[chunk], held_out)
+    grams, sums = grams.sum(dim=0) - grams, sums.sum(dim=0) - sums
+    targets = sums.mT / class_counts(labels, classes, trains_on).sqrt()
+    floor = 1e-4 * grams[-1].diagonal()  # covers the rounding in those sums
     for penalty in (10, 3, 1, 0.3, 0.1, 0.03, 0.01):
         factors = (torch.linalg.cholesky(gram + (floor + penalty).diag()) for gram in grams)
         yield torch.stack(
