@@ -1,23 +1,27 @@
-"""Training with its validation, with and without Winograd convolutions, on a CPU with AVX2 alone.
+"""A whole run, with and without Winograd convolutions, on a CPU with AVX2 alone.
 
-python benchmarks/winograd_gain.py experiment=mixup_weather data.root=WEATHER trainer.max_steps=30
+python benchmarks/winograd_gain.py experiment=mixup_weather data.root=WEATHER
+
+Each run is a new process with an empty cache, timed to the end of its report.
 """
 
 import sys
 import tempfile
-from unittest import mock
+import time
 
-import evenmix
-from evenmix.model import winograd
+from processes import python
+
+COMMAND = "from evenmix.cli import main; main()"
+WITHOUT = "from evenmix.model import winograd; winograd.pays_off = lambda *_: False; "
 
 
-def training_seconds():
-    with tempfile.TemporaryDirectory() as folder:
-        return evenmix.train(None, *sys.argv[1:], output=folder).metrics["training_seconds"]
+def seconds(script):
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = "train", *sys.argv[1:], f"hydra.run.dir={scratch}/run"
+        _, started = python("-c", script, *arguments, EVENMIX_CACHE=f"{scratch}/cache")
+        return time.time() - started
 
 
 if __name__ == "__main__":
-    fast = training_seconds()
-    with mock.patch.object(winograd, "pays_off", return_value=False):
-        plain = training_seconds()
+    fast, plain = seconds(COMMAND), seconds(WITHOUT + COMMAND)
     print(f"{fast:.1f} s with Winograd and {plain:.1f} s without: {plain / fast:.2f} times")

@@ -117,7 +117,6 @@ def test_every_option_replaces_the_recipes_whole_and_is_stored_as_it_is(recipe):
         ("mix=none numMixUp=2", "no effect with mix=none"),
         ("mix.off_epochs=1", "Add numMixUp=2"),
         ("aim=balanced loss=focal", "aim=balanced has no effect"),
-        ("model.head=random model.layers_per_stage=2", "no effect on a random head"),
         ("aim=accuracy loss=cross_entropy balance=sqrt", "add loss=balanced_softmax"),
         ("model.head=random trainer.max_epochs=0", "A random head needs training"),
     ],

@@ -183,6 +183,19 @@ def test_wrong_weights_never_leave_layers_random(tmp_path, fault):
         network_of("test_resnet", weights=[file])
 
 
+def test_weights_that_are_tied_to_a_size_name_it(tmp_path):
+    save_file(timm.create_model("mixer_s32_224").state_dict(), tmp_path / "w.safetensors")
+    with pytest.raises(EvenmixError, match=r"^mixer_s32_224 may need data\.size=224"):
+        network_of("mixer_s32_224", size=288, weights=[tmp_path / "w.safetensors"])
+
+
+@pytest.mark.parametrize(("name", "head"), [("test_resnet", "random"), ("test_convnext", "fitted")])
+def test_layers_that_nothing_would_read_are_refused(pictures, name, head):
+    options = ModelOptions([name], pretrained=False, head=head, layers_per_stage=2)
+    with pytest.raises(EvenmixError, match="only on a ResNet with a fitted head"):
+        new_network(options, pictures, np.ones(3) / 3, 0)
+
+
 def test_missing_weights_stop_the_run(tmp_path):
     with pytest.raises(EvenmixError, match="There is no file"):
         find_weights(ModelOptions(weights=[str(tmp_path / "w.pth")]))

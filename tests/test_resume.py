@@ -241,7 +241,8 @@ def as_format_1(folder):
 
     def downgraded(versioned, *holders):
         versioned["format"] = 1
-        assert [holder.pop("layers_per_stage") for holder in holders] == [1] * len(holders)
+        for holder in holders:
+            del holder["layers_per_stage"]
 
     config = yaml.safe_load((folder / "config.yaml").read_bytes())
     downgraded(config, config["model"])
@@ -256,8 +257,9 @@ def as_format_1(folder):
     return folder
 
 
-def test_runs_of_format_1_resume_predict_and_compare_as_before(tinted, tmp_path):
-    whole, copies = train_with_copies(tinted, tmp_path, "model.head=fitted", "model.layers_per_stage=1")
+@pytest.mark.parametrize("settings", ["model.head=fitted model.layers_per_stage=1", "model.head=random"])
+def test_runs_of_format_1_resume_predict_and_compare_as_before(tinted, tmp_path, settings):
+    whole, copies = train_with_copies(tinted, tmp_path, *settings.split())
     old = as_format_1(shutil.copytree(whole, tmp_path / "old"))
     assert result(resume(as_format_1(copies[1]))) == result(whole)
     assert read_run(old, "test").config == read_run(whole, "test").config

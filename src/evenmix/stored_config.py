@@ -19,5 +19,5 @@ def read_stored_config(run: Path) -> dict[str, Any]:
     """The settings as today's format states them."""
     settings = read_versioned_json(run / "config.yaml", FORMAT, yaml.safe_load)
     if settings.pop("format") == 1 and isinstance(model := settings.get("model"), dict):
-        model["layers_per_stage"] = 1
+        model["layers_per_stage"] = 1 if model.get("head") == "fitted" else 4  # a random head ignores it
     return settings

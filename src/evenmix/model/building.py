@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from evenmix.data.pictures import PictureSet
+from evenmix.errors import EvenmixError
 from evenmix.model.features import extract
 from evenmix.model.hardware import Hardware
 from evenmix.model.head import fit_head
@@ -19,7 +20,13 @@ def new_network(options: ModelOptions, pictures: PictureSet, prior: np.ndarray, 
     blueprint = Blueprint(list(options.backbones), deep, size, pictures.classes, prior.tolist(), layers)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return Network(blueprint, find_weights(options))
+        network = Network(blueprint, find_weights(options))
+    is_tapped = any(any(part.taps) for part in network.parts)
+    if not is_tapped and options.layers_per_stage not in (1, ModelOptions.layers_per_stage):
+        raise EvenmixError(
+            "model.layers_per_stage has an effect only on a ResNet with a fitted head. Drop it."
+        )
+    return network
 
 
 def fit_network_head(

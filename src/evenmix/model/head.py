@@ -66,7 +66,7 @@ def fit_head(
     members = []
     for view in views:
         centre[view], spread[view], table = _standardised(features, view, len(labels))
-        # Ridge alone gains from principal components only where they are fewer than the features.
+        # Ridge alone gains from principal components only with fewer pictures than features.
         axes = _rotate(table) if logistic_path in paths or len(table) < table.shape[1] else None
         table = table if axes is None else table[:, : axes.shape[1]]
         for path in paths:

@@ -52,7 +52,8 @@ def ridge_path(table: Tensor, labels: Tensor, classes: int, trains_on: Tensor) -
             held_out = table[chunk]
             gram.addmm_(held_out.T, held_out)
             total.index_add_(0, labels[chunk], held_out)
-    grams, sums = grams.sum(dim=0) - grams, sums.sum(dim=0) - sums
+    for totals in (grams, sums):  # from what each fit leaves out to what it trains on
+        torch.sub(totals.sum(dim=0), totals, out=totals)
     targets = sums.mT / class_counts(labels, classes, trains_on).sqrt()
     floor = 1e-4 * grams[-1].diagonal()  # covers the rounding in those sums
     for penalty in (10, 3, 1, 0.3, 0.1, 0.03, 0.01):

@@ -34,10 +34,10 @@ def create_body(name: str, side: int, weights: Path | None) -> tuple[Any, int]:
     except Exception as error:  # each file format fails in its own way
         reason = str(error).strip().partition("\n")[0][:120]
         own = settings.input_size[-1]
-        size = f", or set data.size={own}" if settings.fixed_input_size and side != own else ""
-        raise EvenmixError(
-            f"{weights} does not hold the weights of {name} ({reason}). Check model.weights{size}."
-        ) from error
+        message = f"{weights} does not hold the weights of {name} ({reason}). Check model.weights."
+        if settings.fixed_input_size and side != own:
+            message = f"{name} may need data.size={own}, its own size. If not, {message}"
+        raise EvenmixError(message) from error
 
 
 @contextmanager

@@ -88,8 +88,6 @@ def _refuse_idle_settings(config: Config, overrides: list[str]) -> None:
         and config.mix not in (Mixing(), NoMixing())
     ):
         raise EvenmixError("The mix.* settings have no effect with numMixUp=1. Add numMixUp=2.")
-    if "model.layers_per_stage" in typed and config.model.head == "random":
-        raise EvenmixError("model.layers_per_stage has no effect on a random head. Add model.head=fitted.")
     if typed.get("aim") == "balanced" and not config.reaches_balance:
         raise EvenmixError(
             f"aim=balanced has no effect with loss={config.loss.name} and balance={config.balance.name}. "

@@ -79,9 +79,9 @@ class Fitter:
 
     def predict_as_saved(self, fitted: Fitted, indices: np.ndarray) -> Predictions:
         """What the saved model will give, by using float32 wherever rounding could show."""
-        exact, alike = replace(self.hardware, precision="32-true"), fitted.out_of_fold
+        exact, held_out = replace(self.hardware, precision="32-true"), fitted.out_of_fold
         # A 16-bit pass costs about half as much, so it pays only if it settles half of the pictures.
-        if self.hardware == exact or (alike and _is_unsure(alike.probabilities).mean() > 0.5):
+        if self.hardware == exact or (held_out and _is_unsure(held_out.probabilities).mean() > 0.5):
             return Predictions(indices, self._probabilities(fitted.network, indices, exact))
         found = self._probabilities(fitted.network, indices, self.hardware)
         unsure = _is_unsure(found)
