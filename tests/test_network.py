@@ -102,6 +102,9 @@ def test_an_activation_map_averages_to_its_share_of_the_logit(deep):
     assert found.shape == (2, 2, 2)
     expected = (backbone(pictures) * weights)[:, means].sum(dim=1)
     torch.testing.assert_close(found.sum(dim=(1, 2)), expected * (4 if deep else 1), atol=1e-4, rtol=1e-4)
+    maps = torch.cat(backbone.read(pictures)[0], dim=1)
+    by_position = torch.einsum("nchw,nc->nhw", maps, weights[:, means] / (1 if deep else 4))
+    torch.testing.assert_close(found, by_position, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("layers", [1, 3, 4, 9])
