@@ -6,7 +6,7 @@ import numpy as np
 
 from evenmix.data.audit import Audit
 from evenmix.data.pictures import PictureSet
-from evenmix.data.split import Split
+from evenmix.data.dealing import Split
 from evenmix.results.findings import Findings, MixedSamples, Predictions
 from evenmix.results.metrics import score
 

@@ -15,8 +15,8 @@ from evenmix.training.launch import train_once
 
 COUNTS = {"blue": 30, "green": 20, "red": 10}  # 42 train, 6 validate and 12 are tested
 TINY = ["model.backbones=[test_resnet]", "model.pretrained=false", "data.size=32", "trainer.precision=32"]
-TINY += ["trainer.accelerator=cpu"]
-FITTED = ["experiment=quick", *TINY]
+TINY += ["trainer.accelerator=cpu", "data.group_similar=false"]
+FITTED = ["experiment=quick", "folds=null", *TINY]
 # Mixup, oversampling and augmentation: 63 samples, so 2 epochs of 4 steps.
 TRAINED = ["experiment=demo", *TINY, "optim.batch_size=15", "optim.lr=0.003", "trainer.max_epochs=2"]
 TRAINED += ["trainer.val_check_interval=3"]

@@ -10,7 +10,7 @@ from evenmix.data.options import DataOptions
 from evenmix.errors import EvenmixError
 from evenmix.inference.prediction import Picture, Prediction, check_threshold, list_sources, predict
 from evenmix.places import check_output, model_folder, new_output_folder, user_path
-from evenmix.results import record
+from evenmix.results.run_folders import METRICS_FORMAT
 from evenmix.storage import read_versioned_json
 from evenmix.terminal import show_log
 
@@ -46,7 +46,7 @@ class Run:
         """The run's metrics.json, such as `metrics["test"]["balanced_accuracy"]`."""
         if self.folder == self._model_folder:
             raise EvenmixError(f"{self.folder} is a model alone. For metrics, load its run or use evaluate.")
-        return read_versioned_json(self.folder / "metrics.json", record.FORMAT)
+        return read_versioned_json(self.folder / "metrics.json", METRICS_FORMAT)
 
     def predict(self, pictures: Picture | Iterable[Picture], threshold: float = 0.0) -> list[Prediction]:
         """One prediction per picture, in order; a list for a single picture too.

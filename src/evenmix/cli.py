@@ -87,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
             added.add_argument("run", type=user_path, metavar="RUN", help="a run folder, or its model folder")
         return added
 
-    audit = command("audit", _audit, "find duplicates, unreadable files and small classes")
+    audit = command("audit", _audit, "find duplicates, look-alikes, unreadable files and small classes")
     audit.add_argument("data", metavar="DATA", help=DATA_HELP)
     audit.add_argument(
         "--output",
@@ -125,7 +125,13 @@ def _parser() -> argparse.ArgumentParser:
         data.add_argument("--layout", default="auto", help="auto, folders, top, leaf, names or table")
         data.add_argument("--pattern", metavar="REGEX", help="its first group is the label in a file name")
         data.add_argument(
-            "--group", metavar="REGEX", help="on the path, or a table's column: related pictures"
+            "--group", metavar="REGEX", help="on the path, or a table's column: related pictures; or none"
+        )
+        data.add_argument(
+            "--group-similar",
+            choices=("true", "false"),
+            default="true",
+            help="group look-alikes; default: true",
         )
         data.add_argument("--pictures", metavar="DIR", help="a table's pictures, if they are not beside it")
         data.add_argument(
@@ -172,7 +178,8 @@ def _pair(text: str) -> tuple[str, str]:
 
 def _data_options(options: argparse.Namespace) -> DataOptions:
     shared = {key: getattr(options, key) for key in ("layout", "pattern", "group", "pictures", "exclude")}
-    return DataOptions(root=options.data, columns=dict(options.column), **shared)
+    similar = options.group_similar == "true"
+    return DataOptions(root=options.data, columns=dict(options.column), group_similar=similar, **shared)
 
 
 def _show_log() -> None:

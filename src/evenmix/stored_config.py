@@ -7,7 +7,7 @@ import yaml
 
 from evenmix.storage import read_versioned_json, write_bytes
 
-FORMAT = 2
+FORMAT = 3
 
 
 def write_stored_config(run: Path, settings: dict[str, Any]) -> None:
@@ -18,6 +18,9 @@ def write_stored_config(run: Path, settings: dict[str, Any]) -> None:
 def read_stored_config(run: Path) -> dict[str, Any]:
     """The settings as today's format states them."""
     settings = read_versioned_json(run / "config.yaml", FORMAT, yaml.safe_load)
-    if settings.pop("format") == 1 and isinstance(model := settings.get("model"), dict):
+    stored_format = settings.pop("format")
+    if stored_format < 3 and isinstance(data := settings.get("data"), dict):
+        data["group_similar"] = False
+    if stored_format == 1 and isinstance(model := settings.get("model"), dict):
         model["layers_per_stage"] = 1 if model.get("head") == "fitted" else 4  # a random head ignores it
     return settings

@@ -1,12 +1,15 @@
 """Which of some nested folders are the classes, and what each is called."""
 
+import re
 from collections import Counter
 
 from evenmix.data.listing import Draft
-from evenmix.data.naming import merely_numbered
+from evenmix.data.naming import UNIT, merely_numbered
 from evenmix.errors import EvenmixError
 
 Folder = tuple[str, ...]
+
+_NUMBERED_UNIT = re.compile(rf"(?:.*[ _-])?(?:{UNIT.pattern})[ _-]?\d.*", re.IGNORECASE)
 
 
 def name_classes(sizes: dict[Folder, int], layout: str, draft: Draft) -> dict[Folder, str]:
@@ -16,12 +19,23 @@ def name_classes(sizes: dict[Folder, int], layout: str, draft: Draft) -> dict[Fo
     if layout == "leaf":
         return {folder: folder[-1] for folder in sizes}
     owners = {folder: folder for folder in sizes}
-    if layout == "auto":
+    if layout == "auto" and _are_units(list(sizes)):
+        owners = {folder: folder[:-1] if len(folder) > 1 else folder for folder in sizes}
+        _refuse_batches(set(owners.values()), draft)
+    elif layout == "auto":
         owners = _owners(sizes, draft)
         _refuse_batches(set(owners.values()), draft)
     names = _shortest_names(set(owners.values()))
     draft.note("folders of one name, kept apart", sorted(name for name in names.values() if "/" in name))
     return {folder: names[owner] for folder, owner in owners.items()}
+
+
+def _are_units(folders: list[Folder]) -> bool:
+    """Whether the inner folders, under several parents, are each a clip, a patient or the like: `cat/clip_07`."""
+    inner = [folder for folder in folders if len(folder) > 1]
+    return len({folder[:-1] for folder in inner}) > 1 and all(
+        _NUMBERED_UNIT.fullmatch(folder[-1]) for folder in inner
+    )
 
 
 def _owners(sizes: dict[Folder, int], draft: Draft) -> dict[Folder, Folder]:

@@ -14,11 +14,12 @@ from torch import Tensor
 from evenmix.data.augment import Augmentation
 from evenmix.data.balance import Balancing
 from evenmix.data.batch import BatchMaker
+from evenmix.data.dealing import Split
 from evenmix.data.mix import Mixing
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import PictureSet, load_pictures
 from evenmix.data.plan import Plan, Planner, Purpose, generator
-from evenmix.data.split import Split, split_pictures
+from evenmix.data.split import split_pictures
 from evenmix.errors import EvenmixError
 
 EVALUATION_BATCH = {"cpu": 16, "mps": 64, "cuda": 128}  # per device

@@ -3,12 +3,29 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate
 
 import numpy as np
 
+PARTS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(3)
+OPEN, LEFT_OUT = -1, -2  # in place of a part
+UNTESTED = -1  # in place of a fold
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Ascending int64 indices into a PictureSet. A picture left out because it would leak is in none."""
+
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+    @classmethod
+    def of(cls, parts: np.ndarray) -> "Split":
+        return cls(*(np.flatnonzero(parts == part) for part in (TRAIN, VAL, TEST)))
 
 
 def part_sizes(count: int, fractions: Sequence[Fraction]) -> list[int]:

@@ -60,6 +60,13 @@ def open_picture(source: Path | IO[bytes], sizes: Sequence[int]) -> list[Image.I
         return pictures
 
 
+def read_header(file: Path) -> tuple[str, tuple[int, int]]:
+    """The format by its content, and the size as it is stored."""
+    with _reasons(), file.open("rb") as stream:
+        image = _open(stream)
+        return str(image.format), image.size
+
+
 def squash(image: Image.Image, size: int) -> np.ndarray:
     return np.array(image.resize((size, size), Image.Resampling.BILINEAR))
 

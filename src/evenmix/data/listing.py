@@ -17,6 +17,7 @@ class Listing:
     labels: list[str]
     parts: list[str | None]  # train, val or test where the source says so
     groups: list[str | None]
+    ids: list[tuple[tuple[str, str], ...]]  # heading and cell of a table's id columns
     description: str  # one line: the layout, and anything passed over
 
 
@@ -25,6 +26,7 @@ class Entry(NamedTuple):
     label: str
     part: str | None = None
     group: str | None = None
+    ids: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass
@@ -59,4 +61,5 @@ class Draft:
             parts = [None] * len(parts)
         else:
             found += f", split into {', '.join(part for part in ('train', 'val', 'test') if part in parts)}"
-        return Listing(self.root, names, labels, parts, groups, clean("; ".join([found, *self.notes])))
+        ids = [entry.ids for entry in entries]
+        return Listing(self.root, names, labels, parts, groups, ids, clean("; ".join([found, *self.notes])))

@@ -134,7 +134,8 @@ def match_rows(tables: dict[Path, list[Row]], folders: Sequence[PictureFolder]) 
 
     prefix = folders[0].prefix
     draft.entries = [
-        Entry(path.removeprefix(prefix), row.label, row.part, row.group) for path, row in found.items()
+        Entry(path.removeprefix(prefix), row.label, row.part, row.group, row.ids)
+        for path, row in found.items()
     ]
     draft.note("rows whose file is missing, left out", missing)
     draft.note("rows without a label, left out", unlabelled)

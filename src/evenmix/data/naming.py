@@ -14,6 +14,12 @@ _PART = re.compile(
     r"(?:[ _-]?(?:set|data(?:set)?|images?|imgs?|labels|split|dir|\d{1,4}))?",
     re.IGNORECASE,
 )
+# What several pictures may be of.
+UNIT = re.compile(
+    r"patient|subject|participant|person|individual|animal|lesion|specimen|slide|case|study|exam|visit|session"
+    r"|clip|video|vid|sequence|seq|burst|serial",
+    re.IGNORECASE,
+)
 _COPY_MARK = re.compile(r"(?:[ _-]+copy(?: \d+)?|(?<=\d) ?\(\d+\)|(?<=copy) \(\d+\))+$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*[^\s._(-])[\s._(-]+\d+\)?|(.*[^\d\s._(-])\d+|\d+[\s._-]+(\D+)")
 # What cameras and programs call a file, and dates: these say nothing about its class.

@@ -8,6 +8,8 @@ from evenmix.methods import require
 
 LAYOUTS = ("auto", "folders", "top", "leaf", "names", "table")
 FALLBACKS = ("weather", "food", "synthetic")
+NO_GROUPS = "none"  # as data.group: infer none
+USUAL_SPLIT = (0.7, 0.1, 0.2)
 MAX_SIZE = 4096  # pixels a side
 
 
@@ -18,15 +20,16 @@ class DataOptions:
     fallback: str | None = None  # the set used without `root`
     layout: str = "auto"
     pattern: str | None = None  # regular expression whose first group is the label in a file name
-    group: str | None = None  # regular expression on the path, or a table's column
+    group: str | None = None  # regular expression on the path, a table's column, or none
     merge: dict[str, list[str]] = field(default_factory=dict)  # new class: the classes that it replaces
     exclude: list[str] = field(default_factory=list)
     size: int = 224  # pixels
-    split: list[float] = field(default_factory=lambda: [0.7, 0.1, 0.2])
+    split: list[float] = field(default_factory=lambda: list(USUAL_SPLIT))
     shuffle: bool = True
     split_from: str | None = None  # a run folder whose pictures keep their parts
     pictures: str | None = None  # the folder or archive of a table's pictures, if they are not beside it
     columns: dict[str, str] = field(default_factory=dict)  # file, label or part: its heading in a table
+    group_similar: bool = True  # keep look-alikes in one part, and not only copies
 
     def __post_init__(self) -> None:
         require(1 <= self.size <= MAX_SIZE, "data.size", self.size, f"from 1 to {MAX_SIZE} pixels")

@@ -2,18 +2,21 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from evenmix.data.audit import Audit, audit_pictures, some_of
-from evenmix.data.duplicates import connect, find_copies
+from evenmix.data.audit import NO_WEIGHTS, TURNED_OFF, Audit, audit_pictures, some_of
+from evenmix.data.groups.grouping import group_pictures
+from evenmix.data.groups.signatures import Signatures, concatenate_ids
+from evenmix.data.groups.stated import find_ids
 from evenmix.data.listing import Listing
-from evenmix.data.options import DataOptions
-from evenmix.data.reading import decode_files
+from evenmix.data.options import NO_GROUPS, DataOptions
+from evenmix.data.reading import Decoded, decode_files
 from evenmix.data.rows import Rows
 from evenmix.data.sources import find_pictures
 from evenmix.errors import EvenmixError
@@ -31,9 +34,11 @@ class PictureSet:
     classes: list[str]
     labels: np.ndarray  # int64 [n], into `classes`
     given_parts: list[str | None]  # train, val or test where the source or data.test says so
-    groups: np.ndarray  # int64 [n], dense: duplicates, near duplicates and data.group share one
+    groups: np.ndarray  # int64 [n], dense: copies, stated groups and look-alikes share one
+    certain_groups: np.ndarray  # the same without look-alikes
     digests: list[str]  # of each file's bytes
     pixels: Rows  # pixels[indices] is uint8 [n, size, size, 3]
+    signatures: Signatures
     audit: Audit
 
     def __len__(self) -> int:
@@ -45,12 +50,17 @@ class _Entry(NamedTuple):
     file: Path
     label: str
     part: str | None
-    group: str | None
+    position: int  # in the listings, one after the other
 
 
-def load_pictures(options: DataOptions, classes: Sequence[str] | None = None) -> PictureSet:
-    """Pictures fit to train or test on. With `classes`, a trained model's, labels are matched by name."""
-    pictures = inspect_pictures(options, classes)
+def load_pictures(
+    options: DataOptions, classes: Sequence[str] | None = None, weights: Sequence[str] = ()
+) -> PictureSet:
+    """Pictures fit to train or test on. With `classes`, a trained model's, labels are matched by name.
+
+    `weights` are the user's own files, among which may be those that find look-alikes.
+    """
+    pictures = inspect_pictures(options, classes, weights)
     if obstacle := pictures.audit.obstacle:
         examples = some_of([f"{name} ({reason})" for name, reason in pictures.audit.unreadable])
         raise EvenmixError(
@@ -61,10 +71,12 @@ def load_pictures(options: DataOptions, classes: Sequence[str] | None = None) ->
     return pictures
 
 
-def inspect_pictures(options: DataOptions, classes: Sequence[str] | None = None) -> PictureSet:
-    """Find, decode and audit, however few of the files are readable."""
+def inspect_pictures(
+    options: DataOptions, classes: Sequence[str] | None = None, weights: Sequence[str] = ()
+) -> PictureSet:
+    """Find, decode, group and audit, however few of the files are readable."""
     listings = [find_pictures(source, options) for source in filter(None, [_root(options), options.test])]
-    description = " Test set: ".join(listing.description for listing in listings)
+    description = ". Test set: ".join(listing.description for listing in listings)
     logger.info(description)
     entries = _relabel(_entries(*listings), options, must_match=classes is None)
     found = {entry.label for entry in entries}
@@ -74,24 +86,47 @@ def inspect_pictures(options: DataOptions, classes: Sequence[str] | None = None)
     unreadable = [(entries[i].name, reason) for i, reason in sorted(decoded.unreadable.items())]
     readable = [entry for i, entry in enumerate(entries) if i not in decoded.unreadable]
 
-    names, labels = [entry.name for entry in readable], [entry.label for entry in readable]
-    copies = find_copies(decoded.digests, decoded.thumbnails)
-    audit = audit_pictures(description, names, labels, unreadable, found, decoded.digests, copies)
     index_of = {name: index for index, name in enumerate(classes)}
+    labels = np.array([index_of[entry.label] for entry in readable], np.int64)
+    ids = concatenate_ids([(find_ids(one, options.group != NO_GROUPS), len(one.names)) for one in listings])
+    signatures = Signatures(
+        np.array(decoded.digests, "S32"),
+        labels,
+        {source: numbers[[entry.position for entry in readable]] for source, numbers in ids.items()},
+        decoded.thumbnails,
+        decoded.squares,
+        _appearances(decoded, weights) if options.group_similar and readable else None,
+    )
+    grouping = group_pictures(signatures)
+    names, parts = [entry.name for entry in readable], [entry.part for entry in readable]
+    audit = audit_pictures(names, parts, classes, signatures, grouping, decoded.headers[:])
+    why_only_copies = NO_WEIGHTS if options.group_similar else TURNED_OFF
     return PictureSet(
         names=names,
         files=[entry.file for entry in readable],
         roots=[listing.root for listing in listings],
         classes=classes,
-        labels=np.array([index_of[label] for label in labels], np.int64),
-        given_parts=[entry.part for entry in readable],
-        groups=_join_groups(
-            [entry.group for entry in readable], audit.exact_duplicates + audit.near_duplicates
-        ),
+        labels=labels,
+        given_parts=parts,
+        groups=grouping.groups,
+        certain_groups=grouping.certain,
         digests=decoded.digests,
         pixels=decoded.pixels,
-        audit=audit,
+        signatures=signatures,
+        audit=replace(
+            audit,
+            description=description,
+            unreadable=unreadable,
+            unreadable_classes=sorted(found - set(audit.labels)),
+            why_only_copies=why_only_copies if signatures.appearances is None and readable else None,
+        ),
     )
+
+
+def _appearances(decoded: Decoded, weights: Sequence[str]) -> Rows | None:
+    from evenmix.data.groups.appearance import find_appearances  # a wrong path need not wait for torch
+
+    return find_appearances(decoded.digests, decoded.previews, weights)
 
 
 def _root(options: DataOptions) -> str:
@@ -110,9 +145,9 @@ def _root(options: DataOptions) -> str:
 
 
 def _entries(root: Listing, test: Listing | None = None) -> list[_Entry]:
-    def of(listing: Listing) -> list[_Entry]:
+    def of(listing: Listing, start: int = 0) -> list[_Entry]:
         files = map(listing.root.joinpath, listing.names)
-        return list(map(_Entry, listing.names, files, listing.labels, listing.parts, listing.groups))
+        return list(map(_Entry, listing.names, files, listing.labels, listing.parts, count(start)))
 
     if test is None:
         return of(root)
@@ -121,7 +156,9 @@ def _entries(root: Listing, test: Listing | None = None) -> list[_Entry]:
     if has_test_part := "test" in test.parts:
         logger.info("data.test has a test part, and only that is used.")
     return [entry for entry in of(root) if entry.part != "test"] + [
-        entry._replace(part="test") for entry in of(test) if entry.part == "test" or not has_test_part
+        entry._replace(part="test")
+        for entry in of(test, len(root.names))
+        if entry.part == "test" or not has_test_part
     ]
 
 
@@ -162,12 +199,3 @@ def _check_classes(found: set[str], known: Sequence[str] | None) -> list[str]:
             "Rename those, or leave them out with --exclude (data.exclude)."
         )
     return list(known)
-
-
-def _join_groups(groups: list[str | None], duplicates: list[list[int]]) -> np.ndarray:
-    """Dense ids that join any two pictures which share a group or a set of duplicates."""
-    first_in: dict[str, int] = {}
-    pairs = [(first_in.setdefault(group, i), i) for i, group in enumerate(groups) if group is not None]
-    pairs += [(members[0], i) for members in duplicates for i in members]
-    lowest = connect(len(groups), np.array(pairs, np.int64).reshape(-1, 2))
-    return np.unique(lowest, return_inverse=True)[1].astype(np.int64)

@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from PIL import Image
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from evenmix.data.decode import UnreadablePicture, open_picture, squash
-from evenmix.data.duplicates import THUMBNAIL_SIDE
+from evenmix.data.decode import UnreadablePicture, open_picture, read_header, squash
 from evenmix.data.rows import Rows, RowStore
 from evenmix.terminal import progress_bar
 
 DECODER_VERSION = "1"  # change it whenever a file would give other pixels
-# Thumbnails always come from the decoding for this size, so that no split depends on `data.size`.
+THUMBNAIL_SIDE, PREVIEW_SIDE, SQUARE_SIDE = 32, 96, 48
+# These three always come from the decoding for this size, so that no split depends on `data.size`.
 THUMBNAIL_SOURCE_SIZE = 224
+HEADER = np.dtype([("width", "<i4"), ("height", "<i4"), ("format", "S8")])
 SETTLING_NS = 2 * 10**9  # a file younger than the coarsest file clock can change and keep its time
 BATCH_BYTES = 40 * 10**6
 MAX_THREADS = 16
@@ -33,37 +35,59 @@ class Decoded:
     unreadable: dict[int, str]  # position among the files: reason
     digests: list[str]  # this and the rest are for the readable files, in order
     pixels: Rows
-    thumbnails: Rows
+    thumbnails: Rows  # squashed, as the previews are
+    previews: Rows
+    squares: Rows  # the middle, unsquashed and grey
+    headers: Rows  # of the type HEADER
 
 
 def decode_files(files: Sequence[Path], size: int) -> Decoded:
     digests, unreadable = _digest_files(files)
-    pixels = RowStore("pixels", DECODER_VERSION, (size, size, 3), np.uint8)
-    thumbnails = RowStore("thumbnails", DECODER_VERSION, (THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3), np.uint8)
+    stores = [
+        RowStore("pixels", DECODER_VERSION, (size, size, 3), np.uint8),
+        RowStore("thumbnails", DECODER_VERSION, (THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3), np.uint8),
+        RowStore("previews", DECODER_VERSION, (PREVIEW_SIDE, PREVIEW_SIDE, 3), np.uint8),
+        RowStore("squares", DECODER_VERSION, (SQUARE_SIDE, SQUARE_SIDE), np.uint8),
+        RowStore("headers", DECODER_VERSION, (), HEADER),
+    ]
     file_of = {digest: files[i] for i, digest in digests.items()}
     distinct = list(file_of)
-    no_pixels, no_thumbnail = (
-        {distinct[i] for i in store.missing(distinct)} for store in (pixels, thumbnails)
-    )
+    lacking = [{distinct[i] for i in store.missing(distinct)} for store in stores]
+    undescribed = set().union(*lacking[1:])
 
     def decode(digest: str) -> tuple[np.ndarray, ...]:
-        sizes = [size, THUMBNAIL_SOURCE_SIZE] if digest in no_thumbnail else [size]
-        rows = tuple(map(squash, open_picture(file_of[digest], sizes), [size, THUMBNAIL_SIDE]))
+        sizes = [size, THUMBNAIL_SOURCE_SIZE] if digest in undescribed else [size]
+        image, *source = open_picture(file_of[digest], sizes)
+        rows = squash(image, size), *(_small_forms(file_of[digest], *source) if source else ())
         if _digest(file_of[digest]) != digest:
             raise UnreadablePicture("it changed while it was being read")
         return rows
 
     failures: dict[str, str] = {}  # never cached: installing a decoder may cure them
-    todo = [digest for digest in distinct if digest in no_pixels or digest in no_thumbnail]
+    todo = [digest for digest in distinct if digest in lacking[0] or digest in undescribed]
     batch_size = max(BATCH_BYTES // (3 * max(size, THUMBNAIL_SOURCE_SIZE) ** 2), MAX_THREADS)
     for batch in _in_threads(decode, todo, failures, batch_size, "Decoding"):
-        for column, (store, lacking) in enumerate([(pixels, no_pixels), (thumbnails, no_thumbnail)]):
-            new = [digest for digest in batch if digest in lacking]
-            store.append(new, [batch[digest][column] for digest in new], len(lacking))
+        for column, (store, wanted) in enumerate(zip(stores, lacking, strict=True)):
+            new = [digest for digest in batch if digest in wanted]
+            store.append(new, [batch[digest][column] for digest in new], len(wanted))
 
     unreadable |= {i: failures[digest] for i, digest in digests.items() if digest in failures}
     readable = [digests[i] for i in range(len(files)) if i not in unreadable]
-    return Decoded(unreadable, readable, pixels.view(readable), thumbnails.view(readable))
+    return Decoded(unreadable, readable, *(store.view(readable) for store in stores))
+
+
+def _small_forms(file: Path, image: Image.Image) -> tuple[np.ndarray, ...]:
+    """The thumbnail, the preview, the square and the header."""
+    preview = squash(image, PREVIEW_SIDE)
+    left, top = (PREVIEW_SIDE * (1 - min(image.size) / side) / 2 for side in image.size)
+    middle = left, top, PREVIEW_SIDE - left, PREVIEW_SIDE - top
+    square = (
+        Image.fromarray(preview).convert("L").resize((SQUARE_SIDE,) * 2, Image.Resampling.BILINEAR, middle)
+    )
+    file_format, sides = read_header(file)
+    width, height = sorted(sides, reverse=image.width > image.height)  # as it is shown, upright
+    header = np.array((width, height, file_format), HEADER)
+    return squash(image, THUMBNAIL_SIDE), preview, np.asarray(square), header
 
 
 def _digest_files(files: Sequence[Path]) -> tuple[dict[int, str], dict[int, str]]:

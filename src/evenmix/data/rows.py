@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
@@ -43,6 +43,12 @@ class Rows:
         for segment in set(segments.flat):
             gathered[segments == segment] = self._maps[segment][rows[segments == segment]]
         return gathered
+
+    def take(self, indices: np.ndarray, axis: Literal[0]) -> "Rows":
+        """As an array's, but nothing is copied."""
+        places = self.places[indices]
+        used, places[:, 0] = np.unique(places[:, 0], return_inverse=True)
+        return Rows(self.row_shape, self.dtype, [self.segments[i] for i in used], places)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Rows, (self.row_shape, self.dtype, self.segments, self.places)
@@ -125,8 +131,7 @@ class RowStore:
     def view(self, digests: Sequence[str]) -> Rows:
         """The rows of digests that `missing` found or `append` stored."""
         places = np.array([self._places[digest] for digest in digests], np.int64).reshape(-1, 2)
-        used, places[:, 0] = np.unique(places[:, 0], return_inverse=True)
-        return Rows(self._row_shape, self._dtype, [self._segments[i] for i in used], places)
+        return Rows(self._row_shape, self._dtype, self._segments, places).take(np.arange(len(places)), axis=0)
 
     def _read(self, segment: Path) -> list[str]:
         """The digests whose rows are whole."""

@@ -10,7 +10,7 @@ from evenmix.data.files import PICTURE_EXTENSIONS, TABLE_EXTENSIONS, extension, 
 from evenmix.data.layouts import label_pictures
 from evenmix.data.listing import Draft, Listing
 from evenmix.data.naming import extract
-from evenmix.data.options import DataOptions
+from evenmix.data.options import NO_GROUPS, DataOptions
 from evenmix.data.table_sources import from_table, from_tables_among, prefers_table, write_roots
 from evenmix.errors import EvenmixError
 
@@ -24,7 +24,7 @@ def find_pictures(source: str | Path, options: DataOptions) -> Listing:
         draft = from_table(path, _folder(_local(options.pictures)) if options.pictures else None, options)
     else:
         draft = _from_folder(_folder(path), options)
-    if options.group and not any(entry.group for entry in draft.entries):
+    if options.group and options.group != NO_GROUPS and not any(entry.group for entry in draft.entries):
         _group_by_path(draft, options.group, required=str(source) != options.test)
     if group_names := {entry.group for entry in draft.entries} - {None}:
         draft.layout += f", in {len(group_names):,} groups"

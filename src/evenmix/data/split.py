@@ -1,38 +1,57 @@
 """Stratified splits that keep every group in one part."""
 
-import json
 import logging
-from collections import defaultdict
-from dataclasses import dataclass
 from fractions import Fraction
-from operator import itemgetter
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from evenmix.data.audit import some_of
-from evenmix.data.dealing import TEST, TRAIN, VAL, assign_folds, assign_parts
-from evenmix.data.options import DataOptions
+from evenmix.data.dealing import (
+    LEFT_OUT,
+    OPEN,
+    PARTS,
+    TEST,
+    TRAIN,
+    UNTESTED,
+    VAL,
+    Split,
+    assign_folds,
+    assign_parts,
+)
+from evenmix.data.groups.stated import count_groups
+from evenmix.data.options import USUAL_SPLIT, DataOptions
 from evenmix.data.pictures import PictureSet
+from evenmix.data.split_record import Record, read_record
 from evenmix.errors import EvenmixError
-from evenmix.spreadsheet import write_csv
-from evenmix.storage import read_versioned_json, write_bytes
-
-__all__ = ["Split", "assign_folds", "fold_splits", "split_pictures", "write_split"]
 
 logger = logging.getLogger(__name__)
 
-PARTS = ("train", "val", "test")
-OPEN, LEFT_OUT = -1, -2  # beside TRAIN, VAL and TEST
+# Even ten right out of ten only show, with 95% confidence, that recall is above 69%.
+ENOUGH_TEST_GROUPS = 10
+AUTO_FOLDS = 5
 
 
-@dataclass(frozen=True, eq=False)
-class Split:
-    """Ascending int64 indices into a PictureSet. A picture left out because it would leak is in none."""
-
-    train: np.ndarray
-    val: np.ndarray
-    test: np.ndarray
+def draw_splits(
+    pictures: PictureSet, options: DataOptions, folds: int | Literal["auto"] | None, seed: int
+) -> list[Split]:
+    """One split, or one for each fold."""
+    _require_two_classes(pictures)
+    if folds and options.split_from and not options.test:
+        record = _earlier_record(pictures, options)
+        if (had := record.folds.max() + 1) and folds in ("auto", had):
+            return _earlier_folds(pictures, record, options, seed)
+    if folds == "auto":
+        if _needs_folds(pictures, options) and (assigned := _assign(pictures, AUTO_FOLDS, seed)).max() > 0:
+            logger.info(
+                f"One split would leave a class under {ENOUGH_TEST_GROUPS} test groups, so {assigned.max() + 1} "
+                "folds test all the pictures. folds=null gives one split."
+            )
+            return splits_of_folds(pictures, assigned, options.split, seed)
+    elif folds:
+        return fold_splits(pictures, options, folds, seed)
+    return [split_pictures(pictures, options, seed)]
 
 
 def split_pictures(pictures: PictureSet, options: DataOptions, seed: int) -> Split:
@@ -42,63 +61,94 @@ def split_pictures(pictures: PictureSet, options: DataOptions, seed: int) -> Spl
     given = [part for part in (VAL, TEST) if (parts == part).any()]
     if options.split_from:
         fractions = _fractions(options.split, given, has_test=True)
-        parts = _earlier_parts(pictures, parts, Path(options.split_from).expanduser())
+        parts = _earlier_parts(pictures, parts, options, seed)
     else:
         fractions = _fractions(options.split, given, has_test=TEST in given)
         parts[parts == TRAIN] = OPEN
-    _leave_out_leaks(parts, pictures.groups)
+    _leave_out_leaks(parts, pictures.certain_groups)
+    if left_out := (parts == LEFT_OUT).sum():
+        logger.warning(
+            f"Pictures left out of training and validation: {left_out}. "
+            "Each is a duplicate of a held-out picture or shares its group, and would inflate the score."
+        )
     _draw(parts, pictures, fractions, np.random.default_rng(seed) if options.shuffle else None)
 
     split = _checked(parts, pictures)
     if not len(split.test):
-        raise EvenmixError(
-            "No picture is left to test on: there are too few, or duplicates and data.group tie them all to "
-            "training. Add pictures, loosen data.group or set data.test."
-        )
-    if untested := _absent(pictures, split.test):
-        logger.warning(f"No test picture for {some_of(untested)}, so the results say nothing of that.")
+        raise _nothing_to_test(pictures)
+    _warn_of_untested(pictures, split.test)
     if fractions[VAL] and not len(split.val):
         logger.warning("There are too few pictures for a validation part.")
     return split
 
 
 def fold_splits(pictures: PictureSet, options: DataOptions, folds: int, seed: int) -> list[Split]:
-    """Test each picture once. Validation takes from the rest the share that it has beside training."""
-    _require_two_classes(pictures)
     if options.test or options.split_from:
         key = "data.test" if options.test else "data.split_from"
         raise EvenmixError(f"folds tests on every picture, while {key} fixes the test set. Drop one of them.")
-    groups = pictures.groups.max() + 1
-    if not 2 <= folds <= groups:
+    assigned, groups = _assign(pictures, folds, seed), pictures.groups.max() + 1
+    if assigned.max() < 1:
+        raise _nothing_to_test(pictures)
+    if folds > groups:
         raise EvenmixError(
             f"folds is {folds}. Set it between 2 and {groups}, the number of distinct pictures or groups."
         )
     if any(pictures.given_parts):
         logger.info("folds pools the ready-made parts of the data and divides them anew.")
-    train, val, _ = _fractions(options.split, given=[], has_test=True)
-    fractions = [train / (train + val), val / (train + val), Fraction(0)]
-    assigned = assign_folds(pictures.labels, pictures.groups, folds, seed)
-    splits = []
-    for fold in range(folds):
-        parts = np.where(assigned == fold, TEST, OPEN)
-        _draw(parts, pictures, fractions, np.random.default_rng([seed, fold]))
-        splits.append(_checked(parts, pictures))
+    return splits_of_folds(pictures, assigned, options.split, seed)
+
+
+def splits_of_folds(pictures: PictureSet, assigned: np.ndarray, split: list[float], seed: int) -> list[Split]:
+    """Test each picture in its fold."""
+    folds = np.unique(assigned[assigned != UNTESTED]).tolist()
+    splits = [_checked(_parts_of_fold(pictures, assigned, fold, split, seed), pictures) for fold in folds]
+    _warn_of_untested(pictures, np.flatnonzero(assigned != UNTESTED))
     return splits
 
 
-def write_split(path: Path, pictures: PictureSet, *splits: Split) -> None:
-    """Write split.csv and, beside it, the parts by content, which still match after files are renamed.
+def _parts_of_fold(
+    pictures: PictureSet, assigned: np.ndarray, fold: int, split: list[float], seed: int
+) -> np.ndarray:
+    """Validation takes from the other folds the share that it has beside training."""
+    train, val, _ = _fractions(split, given=[], has_test=True)
+    parts = np.where(assigned == fold, TEST, OPEN)
+    _leave_out_leaks(parts, pictures.groups)  # only an earlier run's folds can divide a group
+    _draw(
+        parts,
+        pictures,
+        [train / (train + val), val / (train + val), Fraction(0)],
+        np.random.default_rng([seed, fold]),
+    )
+    return parts
 
-    Several splits are folds: each picture is then listed as `test`, with the fold that tests it.
-    """
-    folds = {i: [n] for n, split in enumerate(splits, 1) for i in split.test.tolist() if len(splits) > 1}
-    parts = {i: part for part in PARTS for split in splits for i in getattr(split, part).tolist()}
-    rows = sorted(parts.items())
-    labels = [pictures.classes[label] for label in pictures.labels]
-    header = ["path", "label", "part", *(["fold"] if folds else [])]
-    write_csv(path, header, [(pictures.names[i], labels[i], part, *folds.get(i, [])) for i, part in rows])
-    entries = [(pictures.digests[i], pictures.names[i], part) for i, part in rows]
-    write_bytes(path.with_suffix(".json"), json.dumps({"format": 1, "pictures": entries}).encode())
+
+def _needs_folds(pictures: PictureSet, options: DataOptions) -> bool:
+    """It goes by the split of seed 0, so that the seeds of a sweep all decide alike."""
+    if (
+        any(pictures.given_parts)
+        or options.split_from
+        or not options.shuffle
+        or tuple(options.split) != USUAL_SPLIT
+    ):
+        return False
+    parts = np.full(len(pictures), OPEN)
+    _draw(parts, pictures, _fractions(options.split, [], has_test=False), np.random.default_rng(0))
+    tested = count_groups(
+        pictures.groups[parts == TEST], pictures.labels[parts == TEST], len(pictures.classes)
+    )
+    return bool(tested.min() < ENOUGH_TEST_GROUPS)
+
+
+def _assign(pictures: PictureSet, folds: int, seed: int) -> np.ndarray:
+    """Each picture's fold. A class that lies in one fold keeps its largest group for training."""
+    labels, groups = pictures.labels, pictures.groups
+    assigned = assign_folds(labels, groups, min(folds, groups.max() + 1), seed)
+    for label in np.flatnonzero(count_groups(assigned, labels) == 1):
+        if UNTESTED not in assigned[labels == label]:
+            assigned[groups == np.bincount(groups[labels == label]).argmax()] = UNTESTED
+    tested = assigned != UNTESTED
+    assigned[tested] = np.unique(assigned[tested], return_inverse=True)[1]
+    return assigned
 
 
 def _require_two_classes(pictures: PictureSet) -> None:
@@ -122,40 +172,47 @@ def _fractions(split: list[float], given: list[int], has_test: bool) -> list[Fra
     return [1 - val - test, val, test]
 
 
-def _recorded_parts(pictures: PictureSet, run: Path) -> np.ndarray:
-    """Give each picture of `run` to one of these: the same file, else a moved one, else an edited one."""
-    record = (run.parent if run.is_file() else run) / "split.json"
-    if not record.is_file():
-        raise EvenmixError(f"data.split_from={run} has no {record.name}. Set it to an earlier run's folder.")
-    try:
-        entries = read_versioned_json(record, newest_format=1)["pictures"]
-        unmatched = [(str(digest), str(name), PARTS.index(part)) for digest, name, part in entries]
-    except (KeyError, TypeError, ValueError) as error:
-        raise EvenmixError(f"{record} is damaged. Restore it from a copy.") from error
-    parts = np.full(len(pictures), OPEN)
-    for key in (itemgetter(0, 1), itemgetter(0), itemgetter(1)):
-        waiting = defaultdict(list)
-        for entry in unmatched:
-            waiting[key(entry)].append(entry)
-        for i in np.flatnonzero(parts == OPEN)[::-1]:  # data.test comes last, and has first claim
-            if matches := waiting.get(key((pictures.digests[i], pictures.names[i]))):
-                parts[i] = matches.pop()[2]
-        unmatched = [entry for matches in waiting.values() for entry in matches]
-    return parts
-
-
-def _earlier_parts(pictures: PictureSet, given: np.ndarray, run: Path) -> np.ndarray:
-    """New pictures train, which keeps the test set as it was. Only a new class is left OPEN."""
-    parts = _recorded_parts(pictures, run)
-    is_new = parts == OPEN
-    if is_new.all():
+def _earlier_record(pictures: PictureSet, options: DataOptions) -> Record:
+    run = Path(str(options.split_from)).expanduser()
+    run = run.parent if run.is_file() else run
+    if not (run / "split.json").is_file():
+        raise EvenmixError(f"data.split_from={run} has no split.json. Set it to an earlier run's folder.")
+    record = read_record(run, pictures)
+    if (record.parts < 0).all():
         raise EvenmixError(
             f"None of these pictures is in the run {run}. Check data.split_from and data.root."
         )
-    logger.info(f"Pictures that keep their part from {run}: {(~is_new).sum()}. New pictures: {is_new.sum()}.")
+    return record
+
+
+def _new_pictures(record: Record) -> np.ndarray:
+    is_new = record.parts < 0
+    logger.info(
+        f"Pictures that keep their part from data.split_from: {(~is_new).sum()}. New pictures: {is_new.sum()}."
+    )
+    return is_new
+
+
+def _earlier_parts(pictures: PictureSet, given: np.ndarray, options: DataOptions, seed: int) -> np.ndarray:
+    """New pictures train, which keeps the test set as it was. Only a new class is left OPEN."""
+    record = _earlier_record(pictures, options)
+    parts, is_new = record.parts, _new_pictures(record)
+    if record.folds.max() != UNTESTED:
+        logger.info("That run has folds, and its first is the test part here. folds=auto takes them all.")
+        parts = _parts_of_fold(pictures, record.folds, 0, options.split, seed)
     parts[is_new] = given[is_new]
-    parts[(parts == OPEN) & np.isin(pictures.labels, pictures.labels[~is_new])] = TRAIN
+    is_free = is_new & (parts == OPEN)
+    parts[is_free & np.isin(pictures.labels, pictures.labels[~is_new])] = TRAIN
+    parts[is_free & np.isin(pictures.groups, pictures.groups[parts > TRAIN])] = LEFT_OUT
     return parts
+
+
+def _earlier_folds(pictures: PictureSet, record: Record, options: DataOptions, seed: int) -> list[Split]:
+    """New pictures train in every fold, but for those of a new class."""
+    assigned, labels, folds = record.folds, pictures.labels, record.folds.max() + 1
+    if (of_new_class := ~np.isin(labels, labels[~_new_pictures(record)])).any():
+        assigned[of_new_class] = _assign(pictures, folds, seed)[of_new_class]
+    return splits_of_folds(pictures, assigned, options.split, seed)
 
 
 def _leave_out_leaks(parts: np.ndarray, groups: np.ndarray) -> None:
@@ -163,12 +220,7 @@ def _leave_out_leaks(parts: np.ndarray, groups: np.ndarray) -> None:
     keeper = np.full(groups.max() + 1, OPEN)
     np.maximum.at(keeper, groups, parts)
     parts[(parts == OPEN) & (keeper[groups] == TRAIN)] = TRAIN
-    if (leaking := parts != keeper[groups]).any():
-        parts[leaking] = LEFT_OUT
-        logger.warning(
-            f"Pictures left out of training and validation: {leaking.sum()}. "
-            "Each is a duplicate of a held-out picture or shares its group, and would inflate the score."
-        )
+    parts[parts != keeper[groups]] = LEFT_OUT
 
 
 def _draw(
@@ -181,13 +233,43 @@ def _draw(
 
 
 def _checked(parts: np.ndarray, pictures: PictureSet) -> Split:
-    split = Split(*(np.flatnonzero(parts == part) for part in (TRAIN, VAL, TEST)))
+    split = Split.of(parts)
     if untrained := _absent(pictures, split.train):
         raise EvenmixError(
             f"No training picture is left for {some_of(untrained)}: all are held out, or are duplicates or "
-            "group mates of held-out ones. Add pictures, or use data.merge or data.exclude."
+            f"group mates of held-out ones. Add pictures, or use data.merge or data.exclude.{_ungrouping(pictures)}"
         )
     return split
+
+
+def _nothing_to_test(pictures: PictureSet) -> EvenmixError:
+    return EvenmixError(
+        "No picture is left to test on: there are too few, or those of each class are all copies, look-alikes or "
+        f"of one group. Add pictures of other things, or set data.test.{_ungrouping(pictures)}"
+    )
+
+
+def _warn_of_untested(pictures: PictureSet, test: np.ndarray) -> None:
+    counts = count_groups(pictures.groups, pictures.labels)
+    if untested := _absent(pictures, test):
+        logger.warning(f"No test picture for {some_of(untested)}, so the results say nothing of that.")
+    sizes = np.bincount(pictures.labels)
+    if lone := [
+        name for name, count, size in zip(pictures.classes, counts, sizes, strict=True) if count == 1 < size
+    ]:
+        logger.warning(
+            f"The pictures of {some_of(lone)} are all copies, look-alikes or of one group, and cannot both train "
+            f"and test. Add pictures of other things.{_ungrouping(pictures)}"
+        )
+
+
+def _ungrouping(pictures: PictureSet) -> str:
+    """The settings that would undo the groups of these pictures."""
+    settings = ["data.group=none"] * bool(pictures.audit.sources)
+    settings += ["data.group_similar=false"] * bool(pictures.groups.max() < pictures.certain_groups.max())
+    return (
+        f" If the grouped pictures show different things, set {' and '.join(settings)}." if settings else ""
+    )
 
 
 def _absent(pictures: PictureSet, indices: np.ndarray) -> list[str]:

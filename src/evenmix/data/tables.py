@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from evenmix.data.cells import Line, NotLabelsError, read_sheets
 from evenmix.data.files import PICTURE_EXTENSIONS, extension
-from evenmix.data.naming import clean, part_named
+from evenmix.data.naming import UNIT, clean, part_named
+from evenmix.data.options import NO_GROUPS
 from evenmix.errors import EvenmixError
 
 _PICTURE = "(?:image|img|picture|photo)"
@@ -20,6 +21,9 @@ _HEADINGS = {
     "part": ["part|split|partition", "subset|set|dataset|usage|phase", "isvalid"],
     "group": ["group(?:id)?"],
 }  # fmt: skip
+_UNIT_HEADING = re.compile(rf"(?:site|clinic)?(?:{UNIT.pattern})(?:u?id|no|nr|num|number|name|code)?")
+_ID_HEADING = re.compile(r"(?i:(?:^|[\W_])(?:uu|u)?id)$|[a-z](?:Id|U?ID)$")
+_OF_LABELLING = re.compile("annotat|label|class|categor|review|rater|worker|user|project|task")
 _HEADER_DEPTH = 30  # rows of titles and notes that may stand above the header
 _VALIDATION_FLAGS = {"true": "val", "1": "val", "false": "train", "0": "train"}
 
@@ -30,6 +34,9 @@ class Row(NamedTuple):
     part: str | None
     group: str | None
     line: int
+    ids: tuple[
+        tuple[str, str], ...
+    ] = ()  # heading and cell of each column that may say what the picture is of
 
 
 def read_label_table(
@@ -50,9 +57,8 @@ def read_label_table(
                 header = lines[start - 1][1] if start else []
                 if group:  # a regular expression, unless it is a heading
                     places.pop("group", None)
-                    if (heading := clean(group).casefold()) in (
-                        headings := [clean(h).casefold() for h in header]
-                    ):
+                    heading, headings = clean(group).casefold(), [clean(h).casefold() for h in header]
+                    if heading in headings and group != NO_GROUPS:
                         places["group"] = headings.index(heading)
                 return _rows(path, header, lines[start:], places, "part" in columns)
     seen = ", ".join(max((row for _, row in sheets[0][:5]), key=len)[:12]) if sheets else "nothing"
@@ -157,8 +163,11 @@ def _rows(
     }
     has_parts = part_named_by_user or any(parts.values())  # `part` may as well be a leaf or a gearbox
 
+    id_columns = [
+        (clean(one), n) for n, one in enumerate(header) if n not in places.values() and _names_id(one)
+    ]
     rows = []
-    for (number, _), name, label, part, group in zip(lines, *map(column, _HEADINGS), strict=True):
+    for (number, cells), name, label, part, group in zip(lines, *map(column, _HEADINGS), strict=True):
         if not name:
             continue
         if has_parts and part and not parts[part]:
@@ -169,5 +178,13 @@ def _rows(
             raise EvenmixError(
                 f"The label in row {number} of {path} runs over several lines. Close its quotes."
             )
-        rows.append(Row(name.replace("\\", "/"), clean(label), parts[part], clean(group) or None, number))
+        ids = tuple((heading, cells[n]) for heading, n in id_columns if n < len(cells))
+        rows.append(
+            Row(name.replace("\\", "/"), clean(label), parts[part], clean(group) or None, number, ids)
+        )
     return rows
+
+
+def _names_id(heading: str) -> bool:
+    is_id = _UNIT_HEADING.fullmatch(_plain(heading)) or _ID_HEADING.search(heading)
+    return bool(is_id) and not _OF_LABELLING.search(_plain(heading))

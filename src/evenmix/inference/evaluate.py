@@ -10,21 +10,27 @@ from typing import Any
 import numpy as np
 
 from evenmix.data.downloads import is_url, public_form
+from evenmix.data.groups.grouping import group_pictures
+from evenmix.data.groups.signatures import Signatures
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import PictureSet, load_pictures
 from evenmix.errors import EvenmixError
-from evenmix.inference.origin import read_origin
+from evenmix.inference.origin import LEARNT_FROM, read_origin
 from evenmix.inference.predictor import Predictor
 from evenmix.results import record
 from evenmix.results.findings import Findings, Predictions
-from evenmix.results.metrics import score
 from evenmix.results.predictions import write_predictions
 from evenmix.results.report import write_results
+from evenmix.results.run_folders import METRICS_FORMAT
 from evenmix.results.summary import show_scores
 from evenmix.storage import write_json
 from evenmix.terminal import progress_bar
 
 logger = logging.getLogger(__name__)
+
+UNCHECKED = (
+    "The score is too high if these pictures show things that the model learnt from. They were checked"
+)
 
 
 @dataclass(frozen=True)
@@ -48,31 +54,32 @@ def evaluate(
         merge=options.merge or origin.merge,
         exclude=origin.exclude + options.exclude,
     )
-    pictures = load_pictures(as_trained, predictor.classes)
+    pictures = load_pictures(as_trained, predictor.classes, origin.weights)
     indices = _choose(pictures, part)
     test = Predictions(indices, _probabilities(predictor, pictures, indices))
     prior = dict(zip(predictor.classes, predictor.network.blueprint.prior, strict=True))
     describes = f"These figures describe the model in {run}."
-    known = origin.trained_on
-    seen = None if known is None else sum(pictures.digests[index] in known for index in indices)
-    if seen:
-        warning = f"The model was trained on {seen:,} of these {len(indices):,} pictures, which flatters it."
+    is_copy, is_seen, caveats = _seen_in_training(origin.learnt_from, pictures.signatures.take(indices))
+    if copies := int(is_copy.sum()):
+        warning = (
+            f"The model was trained on {copies:,} of these {len(indices):,} pictures, which flatters it."
+        )
         logger.warning(warning)
         describes += f" {warning}"
     metrics: dict[str, Any] = {
-        "format": record.FORMAT,
+        "format": METRICS_FORMAT,
         "classes": pictures.classes,
         "counts": {"test": record.count_classes(pictures, indices)},
-        "test": score(
-            pictures.labels[indices], test.probabilities, pictures.classes, pictures.groups[indices], prior
-        ),
-        "trained_on": seen,
+        "group_counts": {"test": record.count_class_groups(pictures, indices)},
+        **record.test_scores(pictures, test, is_seen, prior),
+        "trained_on": None if origin.learnt_from is None else copies,
+        "caveats": caveats + pictures.audit.caveats,
         "describes": describes,
         "command": _command(run, options, part, predictor.hardware.precision),
         "seconds": time.monotonic() - started,
         **record.environment(predictor.hardware),
     }
-    show_scores(metrics["test"])
+    show_scores(metrics)
     write_predictions(output / "predictions.csv", pictures, test)
     # An earlier evaluation's would stay if this one makes no mistake.
     (output / "figures" / "mistakes.png").unlink(missing_ok=True)
@@ -92,6 +99,22 @@ def _choose(pictures: PictureSet, part: str | None) -> np.ndarray:
     return indices
 
 
+def _seen_in_training(
+    learnt: Signatures | set[str] | None, tested: Signatures
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Which pictures are copies of training pictures, which share a group with one, and what was not checked."""
+    if not isinstance(learnt, Signatures):
+        is_copy = np.array([digest.decode() in (learnt or ()) for digest in tested.digests.tolist()])
+        checked = "only for identical files" if learnt else "for nothing"
+        return is_copy, is_copy, [f"{UNCHECKED} {checked}: no {LEARNT_FROM} lies beside the model."]
+    grouping = group_pictures(learnt.followed_by(tested))
+    is_copy, is_seen = (
+        np.isin(sets[len(learnt) :], sets[: len(learnt)]) for sets in (grouping.copies, grouping.groups)
+    )
+    only_copies = learnt.appearances is None
+    return is_copy, is_seen, [f"{UNCHECKED} only for copies: the run sought no look-alikes."] * only_copies
+
+
 def _probabilities(predictor: Predictor, pictures: PictureSet, indices: np.ndarray) -> np.ndarray:
     probabilities = np.empty((len(indices), len(predictor.classes)), np.float32)
     with progress_bar(passing=True) as bar:
@@ -107,6 +130,7 @@ def _command(run: Path, options: DataOptions, part: str | None, precision: str) 
     flags = [
         ("part", part),
         ("precision", precision != "32-true" and precision),
+        ("group-similar", not options.group_similar and "false"),
         ("layout", options.layout != "auto" and options.layout),
         *((key, getattr(options, key)) for key in ("pattern", "group", "pictures")),
         *(("column", f"{role}={heading}") for role, heading in options.columns.items()),

@@ -3,36 +3,51 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evenmix.data.dealing import LEFT_OUT, TRAIN, UNTESTED
+from evenmix.data.groups.signatures import Signatures, read_signatures
+from evenmix.data.split_record import read_entries
 from evenmix.errors import EvenmixError
-from evenmix.storage import read_versioned_json
 from evenmix.stored_config import read_stored_config
+
+LEARNT_FROM = "learnt_from.npz"
 
 
 @dataclass(frozen=True)
 class Origin:
     merge: dict[str, list[str]] = field(default_factory=dict)
     exclude: list[str] = field(default_factory=list)
-    trained_on: set[str] | None = None  # digests of the files; None where the split is not at hand
+    weights: list[str] = field(default_factory=list)  # the user's own files
+    # The pictures that the model learnt from: their signatures, or else their digests, or nothing.
+    learnt_from: Signatures | set[str] | None = None
 
 
 def read_origin(run: Path) -> Origin:
     """The config is read as plain values."""
     path = run / "config.yaml"
     if not path.is_file():
-        return Origin(trained_on=_trained_on(run, on_all_parts=False))
+        return Origin(learnt_from=_learnt_from(run, refit=False))
     config = read_stored_config(run)
     try:
         merge = {str(new): [*map(str, olds)] for new, olds in config["data"]["merge"].items()}
-        exclude = [*map(str, config["data"]["exclude"])]
-        on_all_parts = bool(config["refit"] or config.get("folds"))
+        exclude, weights = (
+            [*map(str, config["data"]["exclude"])],
+            [*map(str, config.get("model", {}).get("weights", []))],
+        )
+        refit = bool(config["refit"])
     except (KeyError, TypeError, AttributeError) as error:
         raise EvenmixError(f"{path} is damaged. Restore it from a copy, or name {run / 'model'}.") from error
-    return Origin(merge, exclude, _trained_on(run, on_all_parts))
+    return Origin(merge, exclude, weights, _learnt_from(run, refit))
 
 
-def _trained_on(run: Path, on_all_parts: bool) -> set[str] | None:
+def _learnt_from(run: Path, refit: bool) -> Signatures | set[str] | None:
+    if (run / LEARNT_FROM).is_file():
+        return read_signatures(run / LEARNT_FROM)
     try:
-        entries = read_versioned_json(run / "split.json", newest_format=1)["pictures"]
-        return {digest for digest, _, part in entries if part == "train" or on_all_parts}
-    except (EvenmixError, KeyError, TypeError, ValueError):
+        entries = read_entries(run)
+    except EvenmixError:
         return None
+    return {
+        one.digest
+        for one in entries
+        if one.part == TRAIN or one.fold != UNTESTED or (refit and one.part != LEFT_OUT)
+    }

@@ -27,7 +27,16 @@ class Backbone(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, name: str, side: int, deep: bool, layers_per_stage: int, weights: Path | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        side: int,
+        deep: bool,
+        layers_per_stage: int,
+        weights: Path | None,
+        stages: int = STAGES,
+    ) -> None:
+        """With fewer `stages`, a ResNet ends early."""
         super().__init__()
         self.name, self.deep = name, deep
         self.body, self.side = create_body(name, side, weights)
@@ -40,7 +49,10 @@ class Backbone(nn.Module):
         levels = len(getattr(self.body, "feature_info", ()))
         depths = sorted({max(0, round(share * levels) - 1) for share in TRANSFORMER_DEPTHS})
         self.levels = depths if self.has_tokens else min(STAGES, levels)
-        self.taps = tap_stages(self.body, layers_per_stage) if self.deep else []
+        self.taps = tap_stages(self.body, layers_per_stage)[:stages] if self.deep else []
+        self.early_end: dict[str, bool] = {}
+        if stages < STAGES:  # timm's level 0 is the stem
+            self.levels, self.early_end = list(range(1, stages + 1)), {"stop_early": True}
         try:
             with torch.no_grad():
                 maps, pooled = self.eval().read(torch.zeros(1, 3, side, side))
@@ -74,7 +86,7 @@ class Backbone(nn.Module):
             levels = read(scaled, self.levels, norm=True, intermediates_only=True, return_prefix_tokens=True)
             return [levels[-1][0]], [part for grid, tokens in levels for part in (_mean(grid), tokens[:, 0])]
         with tapped_maps() as tapped:
-            ends = read(scaled, self.levels, intermediates_only=True)
+            ends = read(scaled, self.levels, intermediates_only=True, **self.early_end)
         inner, pooled = iter(tapped), []
         for end, taps in zip(ends, self.taps or [0] * len(ends), strict=True):
             maps = [*islice(inner, taps), end]

@@ -27,7 +27,7 @@ class FrozenBackbones:
             if isinstance(backbone.body, ResNet):
                 _fold_batch_norm(backbone.body)
             backbone.body.to(dtype, memory_format=torch.channels_last)
-            if winograd.pays_off(device, dtype):
+            if winograd.pays_off(device, dtype, trains=False):
                 winograd.replace_convolutions(backbone)
             if device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
                 for linear in (module for module in backbone.modules() if type(module) is nn.Linear):

@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -63,6 +65,16 @@ def has_native_bf16() -> bool:
     # These two are what `torch.cpu.get_capabilities` reads, and torch 2.9 has them too.
     in_chip = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     return bool(in_chip and torch.ops.mkldnn._is_mkldnn_bf16_supported())  # ONEDNN_MAX_CPU_ISA can forbid it
+
+
+@contextmanager
+def exact_float32() -> Iterator[None]:
+    """On the processor, whatever the caller has allowed, as by `torch.set_float32_matmul_precision`."""
+    with torch.autocast("cpu", enabled=False), ExitStack() as restore:
+        for kernels in (getattr(torch.backends.mkldnn, name) for name in ("matmul", "conv")):
+            restore.callback(setattr, kernels, "fp32_precision", kernels.fp32_precision)
+            kernels.fp32_precision = "ieee"
+        yield
 
 
 def keep_freed_memory() -> None:

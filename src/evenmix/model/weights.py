@@ -16,10 +16,10 @@ def find_weights(options: ModelOptions) -> list[Path] | None:
     files = [Path(file).expanduser() for file in options.weights]
     if missing := [file for file in files if not file.is_file()]:
         raise EvenmixError(f"There is no file {missing[0]}. Check model.weights.")
-    return files or [_fetch(name) for name in options.backbones]
+    return files or [fetch_weights(name) for name in options.backbones]
 
 
-def _fetch(name: str) -> Path:
+def fetch_weights(name: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     settings = pretrained_settings(name)

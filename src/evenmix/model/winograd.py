@@ -31,9 +31,13 @@ TRANSFORMS = {
 # fmt: on
 
 
-def pays_off(device: torch.device, dtype: torch.dtype) -> bool:
-    """With AVX-512, torch's convolution outruns its own matrix product, and nothing is gained."""
-    return (device.type, dtype, torch.backends.cpu.get_cpu_capability()) == ("cpu", torch.float32, "AVX2")
+def pays_off(device: torch.device, dtype: torch.dtype, trains: bool = True) -> bool:
+    """With AVX-512 only frozen weights gain: the kernel's gradient is a slow matrix product."""
+    gaining = ("AVX2",) if trains else ("AVX2", "AVX512")
+    return (device.type, dtype) == (
+        "cpu",
+        torch.float32,
+    ) and torch.backends.cpu.get_cpu_capability() in gaining
 
 
 def replace_convolutions(module: nn.Module) -> None:

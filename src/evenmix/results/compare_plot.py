@@ -73,8 +73,8 @@ def _draw_series(
         if row.verdict == "baseline":
             differences.plot(x, 0, "D", color=colour, markerfacecolor="white")
         elif row.difference is not None:
-            margin = 100 * (row.interval[1] - row.difference) if row.interval else None
-            differences.errorbar(x, 100 * row.difference, margin, fmt="o", color=colour, capsize=4)
+            arms = [[100 * abs(end - row.difference)] for end in row.interval] if row.interval else None
+            differences.errorbar(x, 100 * row.difference, arms, fmt="o", color=colour, capsize=4)
 
 
 def _folded(label: str, drawable: Callable[[str], str]) -> str:

@@ -21,7 +21,7 @@ def score(
 
     Pictures with the same number in `groups` are not taken to be independent. `prior` is each class's share
     in the population that the probabilities are meant for; without it, that is these pictures.
-    Averages over classes leave out the classes that have no picture here.
+    Averages over classes leave out the classes that have no picture here, and need two that have one.
     """
     groups = np.arange(len(labels)) if groups is None else groups
     predicted = probabilities.argmax(axis=1)
@@ -36,13 +36,16 @@ def score(
         )
     }
     present = [scores for scores in per_class.values() if scores["count"]]
+    several = len(present) > 1
     true_probabilities = probabilities[np.arange(len(labels)), labels].astype(float)
     return {
         "accuracy": float(correct.mean()),
         "accuracy_interval": accuracy_interval(correct, groups),
-        "balanced_accuracy": float(np.mean([scores["recall"] for scores in present])),
-        "balanced_accuracy_interval": balanced_accuracy_interval(correct, labels, groups),
-        "macro_f1": float(np.mean([scores["f1"] for scores in present])),
+        "balanced_accuracy": float(np.mean([scores["recall"] for scores in present])) if several else None,
+        "balanced_accuracy_interval": balanced_accuracy_interval(correct, labels, groups)
+        if several
+        else None,
+        "macro_f1": float(np.mean([scores["f1"] for scores in present])) if several else None,
         "majority_accuracy": float(counts.max() / len(labels)),
         "log_loss": float(-np.log(true_probabilities.clip(np.finfo(np.float32).eps)).mean()),
         "calibration_error": sum(b["share"] * abs(b["accuracy"] - b["confidence"]) for b in bins),
@@ -61,6 +64,7 @@ def _class_scores(correct: np.ndarray, groups: np.ndarray, called: int) -> dict[
         "recall": found / count if count else None,
         "f1": 2 * found / (count + called) if count else None,
         "count": count,
+        "groups": len(np.unique(groups)),
         "recall_interval": accuracy_interval(correct, groups) if count else None,
     }
 

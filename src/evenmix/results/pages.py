@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 from rich.cells import cell_len
 
-from evenmix.results.wording import counted, percent, percent_range, shortened
+from evenmix.results.wording import counted, percent, percent_range, shortened, with_groups
 from evenmix.storage import write_bytes
 
 THUMBNAIL_SIDE = 160  # pixels
@@ -29,6 +29,7 @@ def render_page(template_name: str, path: Path, **values: Any) -> None:
         percent=percent,
         percent_range=percent_range,
         shortened=shortened,
+        with_groups=with_groups,
         ems=_ems,
         embed_picture=embed_picture,
     )

@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from evenmix.data.dealing import Split
 from evenmix.data.pictures import PictureSet
-from evenmix.data.split import Split
+from evenmix.data.split import ENOUGH_TEST_GROUPS
 from evenmix.results import galleries
 from evenmix.results.findings import Findings
 from evenmix.results.pages import data_address, render_page
 from evenmix.results.selection import confusion, smallest_classes, weakest_classes
+from evenmix.results.summary import Counts
 from evenmix.results.suspects import write_suspects
 from evenmix.results.tradeoffs import WANTED_RECALL, tradeoff
-from evenmix.results.verdicts import ENOUGH_TO_JUDGE, audit_notes, score_notes
+from evenmix.results.verdicts import audit_notes, headlines, score_notes
 from evenmix.storage import write_bytes
 
 
@@ -35,9 +37,10 @@ def write_results(folder: Path, findings: Findings, split: Split | None) -> None
         folder / "report.html",
         metrics=findings.metrics,
         scores=scores,
-        notes=score_notes(scores),
+        headlines=headlines(findings.metrics),
+        notes=score_notes(findings.metrics),
         rows=rows,
-        enough_to_judge=ENOUGH_TO_JUDGE,
+        enough_to_judge=ENOUGH_TEST_GROUPS,
         wanted_recall=WANTED_RECALL,
         tradeoffs={
             name: tradeoff(labels == index, test.probabilities[:, index])
@@ -50,16 +53,18 @@ def write_results(folder: Path, findings: Findings, split: Split | None) -> None
         suspects=galleries.suspect_cards(findings),
         attention=galleries.attention_cards(findings),
         mixed=galleries.mixed_cards(findings),
-        **_audit_values(pictures, findings.metrics["counts"]),
+        **_audit_values(pictures, findings.metrics["counts"], findings.metrics["group_counts"]),
     )
 
 
 def write_audit_page(path: Path, pictures: PictureSet) -> None:
-    render_page("audit.html", path, **_audit_values(pictures, {"pictures": pictures.audit.class_counts}))
+    audit = pictures.audit
+    values = _audit_values(pictures, {"pictures": audit.class_counts}, {"pictures": audit.group_counts})
+    render_page("audit.html", path, **values)
 
 
-def _audit_values(pictures: PictureSet, counts: dict[str, dict[str, int]]) -> dict[str, Any]:
-    """What data.html needs. `counts` is part → class → pictures."""
+def _audit_values(pictures: PictureSet, counts: Counts, groups: Counts) -> dict[str, Any]:
+    """What data.html needs."""
 
     def least_like_first(members: list[int]) -> int:
         """The copy to show beside the first: one under another label, or else with other bytes."""
@@ -73,8 +78,9 @@ def _audit_values(pictures: PictureSet, counts: dict[str, dict[str, int]]) -> di
         "least_like_first": least_like_first,
         "classes": pictures.classes,
         "audit": pictures.audit,
-        "audit_notes": audit_notes(pictures.audit),
+        "audit_notes": audit_notes(pictures.audit, counts.get("train")),
         "pixels": pictures.pixels,
         "counts": counts,
+        "group_counts": groups,
         "counted_classes": smallest_classes(next(iter(counts.values()))),
     }

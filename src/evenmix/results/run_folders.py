@@ -14,6 +14,7 @@ from evenmix.results.predictions import read_predictions
 from evenmix.storage import read_versioned_json
 from evenmix.stored_config import read_stored_config
 
+METRICS_FORMAT = 1
 PART_NAMES = {"test": "test", "val": "validation"}
 NOT_PART_OF_A_SETTING = {"seed", "checkpoint", "command"}
 
@@ -100,10 +101,13 @@ def read_run(folder: Path, part: str) -> Run | LeftOut:
 
 
 def _read_scores(folder: Path, part: str, config: dict[str, str]) -> Run | LeftOut:
-    metrics = read_versioned_json(folder / "metrics.json", newest_format=1)
+    metrics = read_versioned_json(folder / "metrics.json", METRICS_FORMAT)
     scores = metrics[part]
     if scores is None:
-        return LeftOut(folder, "not scored", f"It has no {PART_NAMES[part]} part.", config)
+        fix = " It was cross-validated: train it with folds=null." if metrics.get("folds") else ""
+        return LeftOut(folder, "not scored", f"It has no {PART_NAMES[part]} part.{fix}", config)
+    if scores["balanced_accuracy"] is None:
+        return LeftOut(folder, "not scored", f"Its {PART_NAMES[part]} part holds one class only.", config)
     if not (0 <= scores["balanced_accuracy"] <= 1 and 0 <= scores["accuracy"] <= 1):
         raise ValueError("a score is not a fraction")
     outcomes = {}

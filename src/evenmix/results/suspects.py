@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from evenmix.data.dealing import PARTS, Split
 from evenmix.data.pictures import PictureSet
-from evenmix.data.split import PARTS, Split
+from evenmix.data.split_record import kept_groups
 from evenmix.results.findings import Predictions
 from evenmix.results.predictions import DECIMALS
 from evenmix.spreadsheet import write_csv
@@ -45,5 +46,5 @@ def write_suspects(path: Path, pictures: PictureSet, out_of_fold: Predictions, s
     for position, heading in enumerate(["suggested", "suspicion"]):
         columns[heading] = [verdicts[index][position] if index in verdicts else "" for index in order]
     if pictures.groups.max() + 1 < len(pictures):
-        columns["group"] = pictures.groups[order].tolist()
+        columns["group"] = (kept_groups(pictures, split) if split else pictures.groups)[order].tolist()
     write_csv(path, list(columns), zip(*columns.values(), strict=True))

@@ -1,40 +1,63 @@
 """What the scores and the audit mean, in the sentences that the terminal and the pages share."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from evenmix.data.audit import Audit, imbalance
+from evenmix.data.split import ENOUGH_TEST_GROUPS
 from evenmix.results.wording import counted, listed
 
-if TYPE_CHECKING:
-    from evenmix.data.audit import Audit
 
-# Even ten right out of ten only show, with 95% confidence, that recall is above 69%.
-ENOUGH_TO_JUDGE = 10
+def headlines(metrics: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
+    """The scores to give, the truest first, each under a title if there are two."""
+    test, unseen = metrics["test"], metrics["test_unseen"]
+    if unseen is None:
+        return [("", test)]
+    return [
+        (f"On the {counted(unseen['pictures'], 'test picture')} with no look-alike in training", unseen),
+        (
+            f"On all {test['pictures']:,}, of which {metrics['test_seen']:,} look like a training picture",
+            test,
+        ),
+    ]
 
 
-def score_notes(scores: Mapping[str, Any]) -> list[str]:
-    """What to know before quoting the result of `metrics.score`."""
+def score_notes(metrics: Mapping[str, Any]) -> list[str]:
+    """What to know before quoting the first of the `headlines`."""
+    scores = metrics["test_unseen"] or metrics["test"]
     rows = scores["per_class"]
     absent = [name for name, row in rows.items() if not row["count"]]
-    few = [f"{name} ({row['count']})" for name, row in rows.items() if 0 < row["count"] < ENOUGH_TO_JUDGE]
+    few = [
+        f"{name} ({row['groups']})" for name, row in rows.items() if 0 < row["groups"] < ENOUGH_TEST_GROUPS
+    ]
     missed = [name for name, row in rows.items() if row["recall"] == 0]
-    notes = []
-    if scores["balanced_accuracy_interval"][0] <= 1 / (len(rows) - len(absent)) < 1:
+    notes = list(metrics["caveats"])
+    if metrics["test_seen"] == metrics["test"]["pictures"]:
+        notes.append(
+            "Every test picture has a copy or a look-alike in training, so the score says nothing of new things."
+        )
+    if scores["balanced_accuracy"] is None:
+        notes.append("Only one class was tested, so there is no balanced accuracy.")
+    elif scores["balanced_accuracy_interval"][0] <= 1 / (len(rows) - len(absent)):
         notes.append("These test pictures do not show that the model does better than guessing.")
     if few:
-        notes.append(f"Too few test pictures to judge (under {ENOUGH_TO_JUDGE}): {listed(few)}.")
+        unit = "pictures" if scores["groups"] == scores["pictures"] else "groups"
+        notes.append(f"Too few test {unit} to judge (under {ENOUGH_TEST_GROUPS}): {listed(few)}.")
     if missed:
         notes.append(f"Never recognised: {listed(missed)}.")
     if absent:
-        notes.append(f"No test pictures, so left out of the balanced accuracy: {listed(absent)}.")
+        which = "pictures without a look-alike" if metrics["test_unseen"] else "pictures"
+        notes.append(f"No test {which}, so left out of the balanced accuracy: {listed(absent)}.")
     return notes
 
 
-def audit_notes(audit: "Audit") -> list[str]:
-    counts = audit.class_counts
+def audit_notes(audit: Audit, training: Mapping[str, int] | None = None) -> list[str]:
+    """`training` has the pictures per class of a run's training part."""
     notes = [f"{audit.obstacle}, so a run would stop."] if audit.obstacle else []
-    if len(counts) - len(audit.unreadable_classes) > 1:
-        notes.append(f"The largest class is {audit.imbalance:,.1f} times the size of the smallest.")
+    if len(set(audit.labels)) > 1:
+        where = "In training, the" if training else "Outside the test part, the" if audit.held_out else "The"
+        ratio = imbalance(training) if training else audit.imbalance
+        notes.append(f"{where} largest class is {ratio:,.1f} times the size of the smallest.")
     troubles = [
         counted(len(found), singular, plural)
         for found, singular, plural in (
@@ -46,8 +69,8 @@ def audit_notes(audit: "Audit") -> list[str]:
         if found
     ]
     notes.append(f"Found {listed(troubles)}." if troubles else "No unreadable files and no duplicates.")
-    if audit.scene_warning:
-        notes.append(audit.scene_warning)
-    if small := [f"{name} ({counts[name]})" for name in audit.small_classes]:
-        notes.append(f"Too small to test: {listed(small)}.")
+    notes += audit.group_notes
+    if small := [f"{name} ({audit.group_counts.get(name, 0)})" for name in audit.small_classes]:
+        in_groups = "" if audit.group_counts.items() <= audit.class_counts.items() else ", counted in groups"
+        notes.append(f"Too small to test{in_groups}: {listed(small)}.")
     return notes

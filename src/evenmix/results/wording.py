@@ -17,6 +17,11 @@ def counted(number: int, singular: str, plural: str | None = None) -> str:
     return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
 
 
+def with_groups(pictures: int, groups: int | None) -> str:
+    """`40 (6)` for 40 pictures in 6 groups."""
+    return f"{pictures:,}" if groups in (None, pictures) else f"{pictures:,} ({groups:,})"
+
+
 def printable(name: str) -> str:
     """Control characters spelled out, so that a name can neither break a line nor drive a terminal."""
     return "".join(

@@ -66,6 +66,8 @@ def to_config(composed: DictConfig, hydra_node: Any) -> Config:
     settings = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     values = cast(dict[str, Any], OmegaConf.to_container(settings, resolve=True))
     config = parse_config(values | {"experiment": hydra_node.runtime.choices.experiment})
+    if "folds" not in values and not config.trains:
+        config.folds = "auto"
     _refuse_idle_settings(config, [text.lstrip("+") for text in hydra_node.overrides.task])
     return with_absolute_paths(config)
 

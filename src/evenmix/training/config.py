@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from evenmix.data.augment import Augmentation
 from evenmix.data.balance import Balancing
@@ -61,7 +61,7 @@ class Config:
     numMixUp: int = 1
     seed: int = 0
     aim: str = "balanced"
-    folds: int | None = None
+    folds: int | Literal["auto"] | None = None  # composing makes it auto for a recipe without epochs
     refit: bool = False
     data: DataOptions = field(default_factory=DataOptions)
     mix: Mixing = field(default_factory=Mixing)
@@ -75,7 +75,9 @@ class Config:
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed", self.seed, f"from 0 to {2**32 - 1}")
-        require(self.folds is None or self.folds > 1, "folds", self.folds, "2 or more, or null")
+        require(
+            not isinstance(self.folds, int) or self.folds > 1, "folds", self.folds, "2 or more, auto or null"
+        )
         check_aim(self.aim)
         self.planner()
         if not self.trains and self.numMixUp > 1:

@@ -7,8 +7,8 @@ from statistics import median
 
 import numpy as np
 
+from evenmix.data.dealing import Split
 from evenmix.data.pictures import PictureSet
-from evenmix.data.split import Split
 from evenmix.model.building import fit_network_head, new_network
 from evenmix.model.features import extract, probabilities
 from evenmix.model.hardware import Hardware

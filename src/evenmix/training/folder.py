@@ -47,6 +47,10 @@ class RunFolder:
         return self.path / "checkpoints" / "data.json"
 
     @property
+    def has_split(self) -> bool:
+        return self.data_record.exists() and (self.path / "split.json").exists()
+
+    @property
     def is_finished(self) -> bool:
         return (self.path / "metrics.json").exists()
 

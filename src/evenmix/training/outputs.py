@@ -10,17 +10,20 @@ from xxhash import xxh3_128_hexdigest
 
 from evenmix.data.balance import Balancing
 from evenmix.data.batch import BatchMaker
+from evenmix.data.dealing import PARTS, Split
+from evenmix.data.groups.signatures import write_signatures
 from evenmix.data.pictures import PictureSet
 from evenmix.data.sources import write_roots
-from evenmix.data.split import Split, write_split
+from evenmix.data.split_record import write_split
 from evenmix.errors import EvenmixError
+from evenmix.inference.origin import LEARNT_FROM
 from evenmix.inference.saved import save_model
 from evenmix.model.hardware import Hardware
 from evenmix.model.network import Network
 from evenmix.results import record
 from evenmix.results.findings import Findings, MixedSamples, Predictions
-from evenmix.results.metrics import score
 from evenmix.results.predictions import write_predictions
+from evenmix.results.run_folders import METRICS_FORMAT
 from evenmix.results.summary import show_scores
 from evenmix.storage import read_versioned_json, write_json
 from evenmix.terminal import console
@@ -54,30 +57,37 @@ def count_parts(pictures: PictureSet, split: Split, balance: Balancing) -> dict[
     return {"train": train, "balanced": balanced, "val": val, "test": test}
 
 
+def count_part_groups(pictures: PictureSet, split: Split) -> dict[str, dict[str, int]]:
+    return {part: record.count_class_groups(pictures, getattr(split, part)) for part in PARTS}
+
+
 @dataclass(frozen=True)
 class Outputs:
     config: Config
     folder: RunFolder
     pictures: PictureSet
-    split: Split  # with folds, every picture both trains and is tested
+    split: Split  # with folds, every picture trains, and those of any fold are tested
     hardware: Hardware
 
     def write_start(self, splits: list[Split], digest: str) -> None:
         """Also notices that a resumed run no longer has the pictures that it began with."""
         pictures, path = self.pictures, self.folder.data_record
         began_with = {"format": 1, "pictures": len(pictures), "digest": digest}
-        if path.exists() and (stored := read_versioned_json(path, 1)) != began_with:
+        if self.folder.has_split and (stored := read_versioned_json(path, 1)) != began_with:
             raise EvenmixError(
                 f"The pictures or their labels have changed since this run began ({stored.get('pictures')} pictures "
                 f"then, {len(pictures)} now). Put them back as they were, or start a new run."
             )
-        write_json(path, began_with)
         write_roots(self.folder.path, pictures.roots)
         write_split(self.folder.path / "split.csv", pictures, *splits)
+        write_json(path, began_with)
 
     def write_model(self, outcome: Outcome) -> None:
         write_predictions(self.folder.path / "predictions.csv", self.pictures, outcome.test)
         save_model(outcome.network, self.folder.path / "model")
+        parts = vars(self.split).values() if self.config.refit else [self.split.train]
+        learnt_from = np.unique(np.concatenate(list(parts)))
+        write_signatures(self.folder.path / LEARNT_FROM, self.pictures.signatures.take(learnt_from))
 
     def write_end(
         self, outcome: Outcome, out_of_fold: Predictions | None, command: str, started: float
@@ -102,45 +112,42 @@ class Outputs:
         write_results(folder, findings, None if self.config.folds else self.split)
         scores = {
             f"final/{part}_{name}": metrics[part][name]
-            for part in ("val", "test")
+            for part in ("val", "test", "test_unseen")
             for name in ("accuracy", "balanced_accuracy")
-            if metrics[part]
+            if metrics[part] and metrics[part][name] is not None
         }
         settings = dict(flatten(self.config.to_plain()))
         write_outcome(self.folder.fit_files().board, settings, scores, mixed.pixels if mixed else None)
         write_json(folder / "metrics.json", metrics | {"seconds": time.time() - started})
         for checkpoint in set((folder / "checkpoints").glob("*.ckpt")) - {self.folder.fit_files().checkpoint}:
             checkpoint.unlink()
-        show_scores(metrics["test"])
+        show_scores(metrics)
         console.print(f"\nResults: {folder}\nOpen {folder / 'report.html'} for the whole picture.")
 
     def _metrics(self, outcome: Outcome) -> dict[str, Any]:
         pictures, split, training = self.pictures, self.split, outcome.training
         prior = dict(zip(pictures.classes, outcome.network.blueprint.prior, strict=True))
-
-        def scored(found: Predictions) -> dict[str, Any]:
-            rows = found.indices
-            return score(
-                pictures.labels[rows], found.probabilities, pictures.classes, pictures.groups[rows], prior
-            )
-
+        trained_groups = [] if self.config.folds else pictures.groups[split.train]
+        is_seen = np.isin(pictures.groups[outcome.test.indices], trained_groups)
         parts = {"pictures": np.arange(len(pictures)), "val": split.val, "test": split.test}
         return {
-            "format": record.FORMAT,
+            "format": METRICS_FORMAT,
             "recipe": self.config.experiment,
             "seed": self.config.seed,
             "folds": self.config.folds,
             "describes": outcome.describes,
             "classes": pictures.classes,
             "counts": count_parts(pictures, split, self.config.balance),
+            "group_counts": count_part_groups(pictures, split),
             "prior": prior,
             "steps": training.steps,
             "kept_step": training.kept_step,
             "resumed_from_step": training.resumed_from_step,
             "world_size": torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1,
             "training_seconds": training.seconds,
-            "test": scored(outcome.test),
-            "val": scored(outcome.val) if outcome.val else None,
+            **record.test_scores(pictures, outcome.test, is_seen, prior),
+            "val": record.scores(pictures, outcome.val, prior) if outcome.val else None,
+            "caveats": pictures.audit.caveats,
             "digests": {name: record.digest(pictures, indices) for name, indices in parts.items()},
             **record.environment(self.hardware),
         }

@@ -1,12 +1,14 @@
 """A run from its pictures to its predictions. With several processes, each runs this and the first writes."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import torch
 
+from evenmix.data.dealing import Split
 from evenmix.data.pictures import load_pictures
-from evenmix.data.split import Split, fold_splits, split_pictures
+from evenmix.data.split import draw_splits
 from evenmix.errors import EvenmixError
 from evenmix.model.hardware import choose_hardware, keep_freed_memory
 from evenmix.results.findings import Predictions
@@ -15,7 +17,8 @@ from evenmix.training.cluster import from_each_process
 from evenmix.training.config import Config
 from evenmix.training.fitting import Fitter
 from evenmix.training.folder import RunFolder
-from evenmix.training.outputs import Outcome, Outputs, count_parts, data_digest
+from evenmix.training.outputs import Outcome, Outputs, count_part_groups, count_parts, data_digest
+from evenmix.training.resuming import stored_splits
 
 logger = logging.getLogger(__name__)
 
@@ -24,15 +27,17 @@ def run(config: Config, folder: RunFolder, command: str, started: float, card: i
     """`started` is the time at which the command began, and `card` this process's device."""
     keep_freed_memory()
     hardware = choose_hardware(config.trainer.accelerator, config.trainer.precision, card)
-    pictures = load_pictures(config.data)
-    if config.folds is None:
-        splits = [split := split_pictures(pictures, config.data, config.seed)]
+    pictures = load_pictures(config.data, weights=config.model.weights)
+    if folder.has_split:
+        pictures, splits = stored_splits(folder.path, pictures, config)
     else:
-        splits = fold_splits(pictures, config.data, config.folds, config.seed)
+        splits = draw_splits(pictures, config.data, config.folds, config.seed)
+    config, split = replace(config, folds=len(splits) if len(splits) > 1 else None), splits[0]
+    if config.folds:
         none = np.empty(0, np.int64)
         if not config.trains:  # a fitted head needs no validation part
             splits = [Split(np.union1d(fold.train, fold.val), none, fold.test) for fold in splits]
-        split = Split(np.arange(len(pictures)), none, np.arange(len(pictures)))
+        split = Split(np.arange(len(pictures)), none, np.sort(np.concatenate([fold.test for fold in splits])))
     if config.trains and config.optim.patience and not len(splits[0].val):
         raise EvenmixError("optim.patience needs a validation part. Raise the second fraction of data.split.")
 
@@ -47,14 +52,14 @@ def run(config: Config, folder: RunFolder, command: str, started: float, card: i
         outputs.write_start(splits, digest)
     if config.folds:
         logger.info(f"These are the parts of the first of {config.folds} folds:")
-    show_counts(count_parts(pictures, splits[0], config.balance))
+    show_counts(count_parts(pictures, splits[0], config.balance), count_part_groups(pictures, splits[0]))
     logger.info("Device: {device} ({name}), precision {precision}.".format_map(hardware.describe()))
 
     fitter = Fitter(config, pictures, hardware)
     outcome = (
         _fit_and_test(fitter, folder, split)
         if config.folds is None
-        else _cross_validate(fitter, folder, splits)
+        else _cross_validate(fitter, folder, splits, split.test)
     )
     if is_writer:
         outputs.write_model(outcome)
@@ -79,7 +84,7 @@ def _fit_and_test(fitter: Fitter, folder: RunFolder, split: Split) -> Outcome:
     return Outcome(final.network, tested.training, test, val, tested.out_of_fold, describes)
 
 
-def _cross_validate(fitter: Fitter, folder: RunFolder, splits: list[Split]) -> Outcome:
+def _cross_validate(fitter: Fitter, folder: RunFolder, splits: list[Split], tested: np.ndarray) -> Outcome:
     count = len(fitter.pictures)
     found = np.empty((count, len(fitter.pictures.classes)), np.float32)
     trainings = []
@@ -89,7 +94,7 @@ def _cross_validate(fitter: Fitter, folder: RunFolder, splits: list[Split]) -> O
         found[split.test] = fitter.predict(fitted.network, split.test).probabilities
         trainings.append(fitted.training)
     final = fitter.fit_to_all(np.arange(count), folder.fit_files(), trainings)
-    test = Predictions(np.arange(count), found)
+    test = Predictions(tested, found[tested])
     describes = (
         f"These figures describe {len(splits)} models, each tested on the fold that it did not see. "
         "The saved model was then made the same way from all the pictures."

@@ -31,6 +31,8 @@ def sweep(typed: Sequence[str]) -> None:
         configs = [to_config(job, job.hydra) for job in jobs]  # a mistake in the last job stops the first
         for config in configs:
             require_data(config)
+        if len({config.trains for config in configs}) > 1 and not any("folds" in job for job in jobs):
+            overrides.append("++folds=null")  # runs are compared only if they test the same pictures
         folder = Path(jobs[0].hydra.sweep.dir)
         if is_writer(configs[0]) and next(folder.glob("*/config.yaml"), None):
             raise EvenmixError(f"{folder} already holds runs. Choose another hydra.sweep.dir.")

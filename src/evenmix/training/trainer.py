@@ -16,8 +16,8 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from evenmix.data.datamodule import PictureDataModule
+from evenmix.data.dealing import Split
 from evenmix.data.pictures import PictureSet
-from evenmix.data.split import Split
 from evenmix.errors import EvenmixError
 from evenmix.methods import require
 from evenmix.model.hardware import Hardware

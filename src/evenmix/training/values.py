@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from types import NoneType, UnionType
-from typing import Any, get_args, get_origin
+from typing import Any, Union, get_args, get_origin
 
 from evenmix.errors import EvenmixError
 from evenmix.training.names import NAME_KEYS, read_names, write_names
@@ -24,12 +24,16 @@ WANTED = {
 def typed_value(key: str, value: object, kind: Any) -> Any:
     if kind in (Any, dict[str, Any]) or (value is None and NoneType in get_args(kind)):
         return value
-    kind = get_args(kind)[0] if isinstance(kind, UnionType) else kind
+    kind, *others = get_args(kind) if get_origin(kind) in (Union, UnionType) else [kind]
+    if value in (words := [word for other in others for word in get_args(other)]):  # of a Literal
+        return value
     try:
         return _converted(value, kind, is_name=bool(NAME_KEYS.fullmatch(key)))
     except TypeError:
         shown = "null" if value is None else value if isinstance(value, str) else write_names(value)
-        raise EvenmixError(f"{key}={shown} is not possible: it must be {WANTED[kind]}.") from None
+        raise EvenmixError(
+            f"{key}={shown} is not possible: it must be {' or '.join([WANTED[kind], *words])}."
+        ) from None
 
 
 def _converted(value: Any, kind: Any, is_name: bool) -> Any:

@@ -6,54 +6,17 @@ but not their detail.
 """
 
 import numpy as np
-from xxhash import xxh3_128_hexdigest
 
-from evenmix.data.rows import Rows, RowStore
+from evenmix.data.reading import THUMBNAIL_SIDE
+from evenmix.data.rows import Rows
 
-FINDER_VERSION = "3"  # change it whenever other pairs would be found
-THUMBNAIL_SIDE = 32
 FREQUENCIES = 8  # per axis, in the descriptor
 TABLES, HASH_BITS, NEIGHBOURS = 16, 32, 3
 MIN_COSINE = 0.95
 # Copies meet one of these: the largest difference at any pixel (of 255), and the share of detail that
 # differs. The first admits heavy compression, the second a tint or a watermark.
 TOLERANCES = [(24, 0.5), (60, 0.2)]
-# A set this large that also makes up nearly all of a class is no burst, but what the class looks like.
-SCENE_FILES, SCENE_SHARE = 30, 0.8
 CHUNK = 2048
-
-
-def find_copies(digests: list[str], thumbnails: Rows) -> np.ndarray:
-    """An id per picture, [n], that exact and near duplicates share."""
-    if not digests:
-        return np.empty(0, np.int64)
-    distinct, first, inverse = np.unique(digests, return_index=True, return_inverse=True)
-
-    def compute(_: list[int]) -> list[np.ndarray]:
-        return [connect(len(first), near_pairs(thumbnails, first))[None]]
-
-    store = RowStore("duplicates", FINDER_VERSION, distinct.shape, np.int64)
-    return store.rows([xxh3_128_hexdigest(distinct.tobytes())], compute)[0][inverse]
-
-
-def dissolve_scenes(
-    copies: np.ndarray, digests: list[str], labels: list[str]
-) -> tuple[np.ndarray, list[list[int]]]:
-    """`copies` with only exact duplicates joined in each scene before a fixed camera, and those scenes.
-
-    Kept whole, such a set would leave its class nothing to test on, or nothing to learn from.
-    """
-    files = np.unique(digests, return_inverse=True)[1]
-    classes = np.unique(labels, return_inverse=True)[1]
-    class_sizes = np.bincount(classes)
-    dissolved, scenes = copies.copy(), []
-    for crowd in np.flatnonzero(np.bincount(copies) > SCENE_FILES):
-        members = np.flatnonzero(copies == crowd)
-        shares = np.bincount(classes[members], minlength=len(class_sizes)) / class_sizes
-        if len(set(files[members])) > SCENE_FILES and shares.max() > SCENE_SHARE:
-            dissolved[members] = len(copies) + files[members]
-            scenes.append(members.tolist())
-    return dissolved, scenes
 
 
 def connect(count: int, pairs: np.ndarray) -> np.ndarray:
@@ -66,18 +29,17 @@ def connect(count: int, pairs: np.ndarray) -> np.ndarray:
     return lowest
 
 
-def near_pairs(thumbnails: Rows | np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """Near duplicates among `thumbnails[indices]`, as [m, 2] positions in `indices`."""
-    count = len(indices)
+def near_pairs(thumbnails: Rows | np.ndarray) -> np.ndarray:
+    """The near duplicates, [m, 2]."""
     descriptors = np.concatenate(
-        [_describe(thumbnails[indices[i : i + CHUNK]]) for i in range(0, count, CHUNK)]
+        [_describe(thumbnails[i : i + CHUNK]) for i in range(0, len(thumbnails), CHUNK)]
     )
     candidates = _propose(descriptors)
     accepted = [np.empty((0, 2), np.int64)]
     for start in range(0, len(candidates), CHUNK):
         chunk = candidates[start : start + CHUNK]
         pairs, mirrored = chunk[:, :2], chunk[:, 2] == 1
-        left, right = thumbnails[indices[pairs[:, 0]]], thumbnails[indices[pairs[:, 1]]]
+        left, right = thumbnails[pairs[:, 0]], thumbnails[pairs[:, 1]]
         right[mirrored] = right[mirrored, :, ::-1]
         accepted.append(pairs[_are_copies(left, right)])
     return np.concatenate(accepted)

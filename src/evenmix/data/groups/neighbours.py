@@ -1,0 +1,63 @@
+"""Each picture's nearest other things, by features whitened to the set at hand."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from evenmix.data.rows import Rows
+
+NEIGHBOURS = 40
+MAX_FITTED, FITTED_PER_THING = 1024, 8  # pictures that the whitening is fitted to
+PICTURES_PER_AXIS = 5  # with more axes than that, whitening makes all distances equal
+BLOCK, CHUNK = 32, 512
+
+
+class Neighbours(NamedTuple):
+    pictures: np.ndarray  # [n, up to NEIGHBOURS], the nearest first
+    distances: np.ndarray
+
+
+def nearest_things(features: Rows | np.ndarray, things: np.ndarray, axes: int) -> Neighbours:
+    """`things` [n] names for each picture the one that stands for it. Only those are neighbours."""
+    stand_ins, own = np.unique(things, return_inverse=True)
+    order = np.argsort(own, kind="stable")
+    turns = np.arange(len(own)) - np.searchsorted(own[order], own[order])  # 0 for the first of each thing
+    fitted = order[np.argsort(turns, kind="stable")][: min(MAX_FITTED, (turns < FITTED_PER_THING).sum())]
+    vectors = _whitened(features, fitted, axes)
+    count = min(NEIGHBOURS, len(stand_ins) - 1)
+    others = functional.pad(vectors[stand_ins], (0, 0, 0, -len(stand_ins) % BLOCK))
+    found, cosines = [], []
+    for rows in torch.arange(len(vectors)).split(CHUNK):
+        similar = others @ vectors[rows].T
+        similar[len(stand_ins) :] = similar[own[rows.numpy()], torch.arange(len(rows))] = -2
+        # The nearest lie in the blocks with the highest maxima. Sorting only those is several times faster.
+        maxima = similar.view(-1, BLOCK, len(rows)).amax(dim=1).T
+        blocks = maxima.topk(min(count, maxima.shape[1])).indices
+        near = (blocks[..., None] * BLOCK + torch.arange(BLOCK)).flatten(1)
+        best = similar.T.gather(1, near).topk(count)
+        found.append(near.gather(1, best.indices))
+        cosines.append(best.values)
+    return Neighbours(
+        stand_ins[torch.cat(found).numpy()], (2 - 2 * torch.cat(cosines)).clamp(min=1e-6).sqrt().numpy()
+    )
+
+
+def _whitened(features: Rows | np.ndarray, fitted: np.ndarray, axes: int) -> Tensor:
+    """Unit vectors [n, up to `axes`] of principal components with equal variance, but for the weakest."""
+    sample = torch.from_numpy(features[fitted]).double()
+    centre = sample.mean(dim=0)
+    spread = sample.std(dim=0, correction=0) + 1e-3 * centre.abs() + 1e-4
+    sample = (sample - centre) / spread
+    is_wide = len(sample) < sample.shape[1]
+    energies, vectors = torch.linalg.eigh(sample @ sample.T if is_wide else sample.T @ sample)
+    energies, vectors = energies.flip(0)[:axes].clamp(min=1e-6), vectors.flip(1)[:, :axes]
+    vectors = sample.T @ vectors / energies.sqrt() if is_wide else vectors
+    floor = energies[: len(sample) // PICTURES_PER_AXIS + 1][-1]
+    projection = (vectors / energies.clamp(min=floor).sqrt() / spread[:, None]).float()
+    chunks = (
+        torch.from_numpy(features[start : start + 4096]).float() for start in range(0, len(features), 4096)
+    )
+    return functional.normalize(torch.cat([(chunk - centre.float()) @ projection for chunk in chunks]))

@@ -1,0 +1,82 @@
+"""All that grouping knows of some pictures. A run stores it for those that its model learnt from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from evenmix.data.rows import Rows
+from evenmix.errors import EvenmixError
+from evenmix.storage import whole_file
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Signatures:
+    """Each array has a row per picture."""
+
+    digests: np.ndarray
+    labels: np.ndarray
+    ids: dict[str, np.ndarray]  # as `stated.find_ids` gives them
+    thumbnails: Rows | np.ndarray
+    squares: Rows | np.ndarray
+    appearances: Rows | np.ndarray | None  # None where look-alikes are not sought
+
+    def __len__(self) -> int:
+        return len(self.digests)
+
+    def take(self, indices: np.ndarray) -> "Signatures":
+        return Signatures(
+            self.digests[indices],
+            self.labels[indices],
+            {source: ids[indices] for source, ids in self.ids.items()},
+            self.thumbnails.take(indices, axis=0),
+            self.squares.take(indices, axis=0),
+            None if self.appearances is None else self.appearances.take(indices, axis=0),
+        )
+
+    def followed_by(self, other: "Signatures") -> "Signatures":
+        return Signatures(
+            np.concatenate([self.digests, other.digests]),
+            np.concatenate([self.labels, other.labels]),
+            concatenate_ids([(self.ids, len(self)), (other.ids, len(other))]),
+            np.concatenate([self.thumbnails[:], other.thumbnails[:]]),
+            np.concatenate([self.squares[:], other.squares[:]]),
+            None
+            if self.appearances is None or other.appearances is None
+            else np.concatenate([self.appearances[:], other.appearances[:]]),
+        )
+
+
+def concatenate_ids(sets: list[tuple[dict[str, np.ndarray], int]]) -> dict[str, np.ndarray]:
+    """From the ids and the length of each set. A source that a set lacks gives its pictures no id."""
+    sources = dict.fromkeys(source for ids, _ in sets for source in ids)
+    return {
+        source: np.concatenate([ids.get(source, np.zeros(count, np.uint64)) for ids, count in sets])
+        for source in sources
+    }
+
+
+def write_signatures(path: Path, signatures: Signatures) -> None:
+    arrays = {name: rows[:] for name, rows in vars(signatures).items() if name != "ids" and rows is not None}
+    ids = np.array(list(signatures.ids.values()), np.uint64)
+    with whole_file(path) as scratch:
+        np.savez(scratch, format=FORMAT, sources=np.array(list(signatures.ids), str), ids=ids, **arrays)
+
+
+def read_signatures(path: Path) -> Signatures:
+    """Nothing is unpickled."""
+    try:
+        with np.load(path) as stored:
+            if stored["format"] > FORMAT:
+                raise EvenmixError(f"{path} is from a later release. Upgrade evenmix.")
+            ids = dict(zip(stored["sources"].tolist(), stored["ids"], strict=True))
+            digests, labels, thumbnails, squares = (
+                stored[name] for name in ("digests", "labels", "thumbnails", "squares")
+            )
+            return Signatures(digests, labels, ids, thumbnails, squares, stored.get("appearances"))
+    except EvenmixError:
+        raise
+    except Exception as error:  # those of the archive and of the arrays in it
+        raise EvenmixError(f"{path} is damaged ({error}). Restore it from a copy, or delete it.") from error
