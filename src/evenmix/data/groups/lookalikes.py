@@ -20,6 +20,7 @@ from evenmix.model.hardware import exact_float32
 APPEARANCE_AXES, INVARIANT_AXES = 128, 48
 # The most that a pair's distance may be of the distance to other things.
 APPEARANCE_RATIO, SCENE_RATIO, MISMATCH_RATIO = 0.75, 0.55, 0.5
+CLOSE = 0.87  # of that most; looser pairs only make small groups
 MAX_MISMATCH = 0.2  # of look-alikes by their detail
 SAME_VIEW = 0.1  # the mismatch under which pictures form a crowd
 RESAMPLING = 0.02  # a mismatch that says nothing of the pictures
@@ -27,7 +28,7 @@ CANDIDATES = 5  # to align a picture with, from each kind of feature
 CROWD_SHARE, MIN_CROWD = 1 / 6, 3  # of a class, and pictures
 STRAYS = 2  # pictures of one thing that may have a wrong label
 JUDGED_PAIRS, DIFFERING_SHARE = 64, 0.7
-MAX_PIECE = 8  # pictures, where a chain of look-alikes is cut
+MAX_PIECE = 12  # pictures in a small group
 
 
 class Lookalikes(NamedTuple):
@@ -62,11 +63,15 @@ def find_lookalikes(files: Signatures, copy_pairs: np.ndarray, stated: np.ndarra
     things = np.where(is_burst & (scenes < 0), of_views, copies)
     if is_burst.any():
         near = nearest_things(appearances, things, APPEARANCE_AXES)
+    close, loose = _by_appearance(near, things, labels, scenes)
     # All the pictures of a scene share their detail, so that says nothing there.
-    pairs = np.concatenate(
-        [by_detail[scenes[by_detail[:, 0]] < 0], _by_appearance(near, things, labels, scenes)]
-    )
-    return Lookalikes(copies, _join(things, stated, pairs, labels, scenes), scenes)
+    close = np.concatenate([by_detail[scenes[by_detail[:, 0]] < 0], close])
+    groups = _join(things, stated, close, labels, scenes)
+    # Loose links complete a small group or place a single picture, but would chain one bottle to the next.
+    groups = _pieces(groups, loose, MAX_PIECE)
+    of_singles = loose[np.bincount(groups)[groups[loose[:, 0]]] == 1]
+    nearest = of_singles[np.unique(of_singles[:, 0], return_index=True)[1]]
+    return Lookalikes(copies, _merged(groups, connect(count, nearest)), scenes)
 
 
 def _by_detail(squares: Rows | np.ndarray, near: list[Neighbours]) -> tuple[np.ndarray, np.ndarray]:
@@ -88,8 +93,8 @@ def _by_detail(squares: Rows | np.ndarray, near: list[Neighbours]) -> tuple[np.n
 
 def _by_appearance(
     near: Neighbours, things: np.ndarray, labels: np.ndarray, scenes: np.ndarray
-) -> np.ndarray:
-    """Pairs [m, 2], the closest first.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Close pairs [m, 2] and loose ones, each in order of their distance.
 
     The yardstick is the farthest neighbour, or that a third of the way through the picture's class or scene.
     So the pictures of a rare class are not joined merely because nothing else looks like them.
@@ -102,9 +107,9 @@ def _by_appearance(
         scenes < 0, APPEARANCE_RATIO, SCENE_RATIO
     )
     ratios = (near.distances / np.minimum(reach[:, None], reach[near.pictures])).ravel()
-    return _pairs(np.arange(len(labels)), near.pictures)[ratios < 1][
-        ratios[ratios < 1].argsort(kind="stable")
-    ]
+    order = np.flatnonzero(ratios < 1)[ratios[ratios < 1].argsort(kind="stable")]
+    pairs = _pairs(np.arange(len(labels)), near.pictures)[order]
+    return pairs[ratios[order] < CLOSE], pairs[ratios[order] >= CLOSE]
 
 
 def _pairs(pictures: np.ndarray, partners: np.ndarray) -> np.ndarray:
