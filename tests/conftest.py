@@ -27,6 +27,18 @@ def tinted(tmp_path_factory):
     return draw_tinted(tmp_path_factory.mktemp("tinted"))
 
 
+@pytest.fixture(scope="session")
+def published_weights():
+    from evenmix.data.groups.appearance import BACKBONE
+    from evenmix.errors import EvenmixError
+    from evenmix.model.weights import fetch_weights
+
+    try:
+        return fetch_weights(BACKBONE)
+    except EvenmixError:
+        pytest.skip("the weights that find look-alikes cannot be downloaded")
+
+
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing the figures takes most of a small run's time."""

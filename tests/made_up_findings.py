@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from evenmix.data.audit import Audit
-from evenmix.data.pictures import PictureSet
 from evenmix.data.dealing import Split
+from evenmix.data.pictures import PictureSet
 from evenmix.results.findings import Findings, MixedSamples, Predictions
 from evenmix.results.metrics import score
 
@@ -18,7 +18,17 @@ def made_up_pictures(classes, labels, pixels=None, name="photo.jpg"):
         pixels = np.random.default_rng(0).integers(0, 256, (count, 8, 8, 3), np.uint8)
     conflict = [0, 1, count - 1]
     audit = Audit(
-        name, names, [classes[label] for label in labels], [(name, name)], [[2, 3]], [conflict], [conflict]
+        names,
+        [classes[label] for label in labels],
+        exact_duplicates=[[2, 3]],
+        near_duplicates=[conflict],
+        label_conflicts=[conflict],
+        groups=[conflict],
+        group_counts=dict.fromkeys(classes, 1),
+        scenes=[[2, 3]],
+        sources=[name],
+        description=name,
+        unreadable=[(name, name)],
     )
     return PictureSet(
         names=names,
@@ -28,8 +38,10 @@ def made_up_pictures(classes, labels, pixels=None, name="photo.jpg"):
         labels=labels,
         given_parts=[None] * count,
         groups=np.arange(count),
+        certain_groups=np.arange(count),
         digests=[str(index) for index in range(count)],
         pixels=pixels,
+        signatures=None,
         audit=audit,
     )
 
@@ -56,6 +68,10 @@ def made_up_run(pictures, skill=3.0):
             "val": counts(split.val),
             "test": counts(split.test),
         },
+        "group_counts": {"train": counts(split.train)},
+        "caveats": pictures.audit.caveats,
+        "test_unseen": None,
+        "test_seen": 0,
         "test": score(labels[split.test], probabilities[split.test], classes),
         "steps": 600,
         "folds": None,

@@ -8,7 +8,8 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 import evenmix
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import load_pictures
-from evenmix.data.split import split_pictures, write_split
+from evenmix.data.split import split_pictures
+from evenmix.data.split_record import write_split
 from small_model import (
     CLASSES,
     command,

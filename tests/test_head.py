@@ -121,3 +121,19 @@ def test_a_useless_backbone_gets_no_say():
     features, labels = gaussians([150] * 3, width=108, gap=2)
     head = fitted(features, labels, views=[slice(0, 8), slice(8, 108)])
     assert head.weight[:, 8:].norm() < 0.15 * head.weight[:, :8].norm()
+
+
+@pytest.mark.parametrize("distinct", [1, 3, 100])
+def test_the_axes_of_near_identical_pictures_are_found(distinct):
+    """Few distinct rows, with dead and all but dead features."""
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(distinct, 600))[random.integers(distinct, size=3000)] * (
+        random.random(600) < 0.3
+    )
+    rows[:, :300] *= 1e-12
+    rows -= rows.mean(axis=0)
+    axes, energies = principal_axes(torch.from_numpy(rows).float())
+    expected = np.linalg.svd(rows, compute_uv=False) ** 2
+    expected = expected[expected > 1e-5 * max(expected[0], 1)]
+    assert energies.numpy()[::-1] == pytest.approx(expected, rel=1e-3, abs=1e-6 * expected.sum())
+    assert rows @ axes.numpy() @ axes.numpy().T == pytest.approx(rows, abs=0.05)

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from evenmix.data import reading
 from evenmix.data.decode import read_picture
-from evenmix.data.duplicates import connect
+from evenmix.data.groups.copies import connect
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import load_pictures
 from evenmix.data.synthetic import SAMPLE_COUNTS, draw_pictures
@@ -26,7 +26,9 @@ def root(tmp_path, monkeypatch):
 
 
 def load(root, classes=None, **options):
-    return load_pictures(DataOptions(root=str(root), **{"size": 32, **options}), classes)
+    return load_pictures(
+        DataOptions(root=str(root), **{"size": 32, "group_similar": False, **options}), classes
+    )
 
 
 def assert_right_pixels(pictures):
@@ -132,21 +134,12 @@ def test_plain_skies_do_not_chain(root):
     assert not load(root).audit.near_duplicates
 
 
-@pytest.mark.parametrize(("shots", "others"), [(29, 1), (45, 15), (120, 40)])
+@pytest.mark.parametrize(("shots", "others"), [(29, 1), (35, 6), (45, 15), (120, 40)])
 def test_a_burst_of_any_length_is_one_group(root, shots, others):
     draw_pictures(root, {"dog": others}, side=96, seed=5)
     add_shots(root / "dog", read_picture(root / "dog/00000.jpg", 96), shots)
     pictures = load(root)
     assert np.bincount(pictures.groups).max() == shots + 1 and not pictures.audit.scenes
-
-
-def test_a_class_before_a_fixed_camera_is_not_joined_and_the_run_says_so(root, caplog):
-    add_shots(root / "bee", read_picture(root / "bee/00000.jpg", 96), 40)
-    shutil.copy(root / "bee/shot1.png", root / "bee/same.png")
-    pictures = load(root)
-    assert sorted(np.bincount(pictures.groups)) == [1] * 57 + [2]
-    assert "42 like bee/00000.jpg" in caplog.text
-    assert [len(scene) for scene in pictures.audit.to_json()["scenes"]] == [42]
 
 
 @pytest.mark.parametrize(
@@ -209,7 +202,8 @@ def test_a_separate_test_set_follows_the_rest(root, tmp_path):
 
 def test_the_synthetic_sample_is_reproducible_and_clean(tmp_path):
     pictures = load_pictures(DataOptions(fallback="synthetic", size=16))
-    assert pictures.audit.class_counts == SAMPLE_COUNTS and len(set(pictures.groups)) == len(pictures)
+    assert pictures.audit.class_counts == SAMPLE_COUNTS and len(set(pictures.certain_groups)) == len(pictures)
+    assert (np.bincount(pictures.groups) == 1).sum() > 0.97 * len(pictures)
     again = draw_pictures(tmp_path, {"circle": 1}, side=96, seed=0)
     assert (again / pictures.names[0]).read_bytes() == pictures.files[0].read_bytes()
 

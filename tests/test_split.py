@@ -5,21 +5,25 @@ from decimal import ROUND_HALF_UP, Decimal
 import numpy as np
 import pytest
 
+from evenmix.data.audit import Audit
+from evenmix.data.dealing import assign_folds
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import PictureSet, load_pictures
-from evenmix.data.split import assign_folds, fold_splits, split_pictures, write_split
+from evenmix.data.split import draw_splits, fold_splits, split_pictures
+from evenmix.data.split_record import write_split
 from evenmix.errors import EvenmixError
 
 
-def made_up(counts, groups=None, parts=None):
+def made_up(counts, groups=None, parts=None, alike=False):
+    """With `alike`, the groups are of look-alikes rather than of copies."""
     labels = np.repeat(np.arange(len(counts)), counts)
     names = [f"class{label}/{i:05}.jpg" for i, label in enumerate(labels)]
     groups = np.unique(np.arange(len(labels)) if groups is None else groups, return_inverse=True)[1]
     classes = [f"class{label}" for label in range(len(counts))]
     digests = [f"content {i}" for i in range(len(labels))]
-    return PictureSet(
-        names, [], [], classes, labels, parts or [None] * len(labels), groups, digests, None, None
-    )
+    parts, audit = parts or [None] * len(labels), Audit(names, [], [], [], [], [], {})
+    certain = np.arange(len(labels)) if alike else groups
+    return PictureSet(names, [], [], classes, labels, parts, groups, certain, digests, None, None, audit)
 
 
 def split(pictures, seed=0, **options):
@@ -168,7 +172,12 @@ def test_split_from_follows_moved_and_edited_pictures(tmp_path):
     with (tmp_path / "split.csv").open(newline="") as stream:
         rows = list(csv.DictReader(stream))
     assert len(rows) == 40
-    assert rows[test[0]] == {"path": before.names[test[0]], "label": "class0", "part": "test"}
+    assert rows[test[0]] == {
+        "path": before.names[test[0]],
+        "label": "class0",
+        "part": "test",
+        "group": str(test[0]),
+    }
 
     after = made_up([20, 23, 10])  # three more of a known class, and a new class
     after.labels[test[0]], after.names[test[0]] = 1, "class1/relabelled.jpg"
@@ -207,10 +216,92 @@ def test_assign_folds_spreads_small_classes_and_fills_every_fold():
     [
         ([9, 9], {"test": "held"}, 3, "data.test"),
         ([9, 9], {"split_from": "run"}, 3, "data.split_from"),
-        ([9, 9], {}, 1, "between 2 and 18"),
-        ([9, 1], {}, 3, "class1"),
+        ([9, 9], {}, 19, "between 2 and 18"),
+        ([1, 1], {}, 2, "left to test"),
     ],
 )
 def test_fold_refusals(counts, options, folds, message):
     with pytest.raises(EvenmixError, match=message):
         fold_splits(made_up(counts), DataOptions(**options), folds, 0)
+
+
+def auto(pictures, seed=0, **options):
+    return draw_splits(pictures, DataOptions(**options), "auto", seed)
+
+
+@pytest.mark.parametrize(
+    ("pictures", "options", "splits"),
+    [
+        (made_up([200, 50]), {}, 1),
+        (made_up([200, 47]), {}, 5),
+        (made_up([200, 200], np.r_[np.arange(200), 200 + np.arange(200) // 5]), {}, 5),
+        (made_up([2, 2]), {}, 4),
+        (made_up([20, 20]), {"shuffle": False}, 1),
+        (made_up([20, 20]), {"split": [0.5, 0.2, 0.3]}, 1),
+        (made_up([20, 20], parts=["train", "test"] * 20), {}, 1),
+        (made_up([20, 20], parts=["train", "val"] * 20), {}, 1),
+    ],
+)
+def test_auto_cross_validates_under_ten_test_groups_unless_the_split_is_fixed(pictures, options, splits):
+    assert {len(auto(pictures, seed, **options)) for seed in range(5)} == {splits}
+
+
+def test_auto_takes_all_that_one_split_takes():
+    for seed in range(400):
+        random = np.random.default_rng(seed)
+        counts = random.integers(1, 12, random.integers(2, 5))
+        pictures = made_up(counts, random.integers(0, random.integers(2, 20), counts.sum()))
+        try:
+            split(pictures, seed)
+        except EvenmixError:
+            continue
+        splits = auto(pictures, seed)
+        tested = np.concatenate([one.test for one in splits])
+        assert len(set(tested)) == len(tested) > 0
+        for one in splits:
+            assert_sound(pictures, parts_of(one))
+
+
+def test_a_class_of_one_group_trains_in_every_fold_and_the_run_says_what_to_do(caplog):
+    pictures = made_up([20, 20, 6], np.r_[np.arange(40), [40] * 6], alike=True)
+    splits = auto(pictures)
+    assert sorted(np.concatenate([one.test for one in splits])) == list(range(40))
+    assert all(set(range(40, 46)) <= set(one.train) for one in splits)
+    assert "class2 are all copies, look-alikes" in caplog.text and "data.group_similar=false" in caplog.text
+    with pytest.raises(EvenmixError, match=r"left to test.*data\.group_similar=false"):
+        auto(made_up([5, 5], np.arange(10) // 5, alike=True))
+
+
+def test_look_alikes_stay_in_given_parts_and_whole_in_the_drawn_one(tmp_path):
+    pictures = made_up([60, 60], np.arange(120) // 3, ["train", "train", "test"] * 40, alike=True)
+    result = split_pictures(pictures, DataOptions(), 0)
+    assert sizes(parts_of(result)) == [72, 8, 40]
+    assert set(pictures.groups[result.train]).isdisjoint(pictures.groups[result.val])
+    write_split(tmp_path / "split.csv", pictures, result)
+    with (tmp_path / "split.csv").open(newline="") as stream:
+        cells = {(row["group"], row["part"]) for row in csv.DictReader(stream)}
+    assert len(cells) == len(dict(cells)) == 80
+
+
+def test_split_from_takes_the_folds_of_a_run_or_its_first(tmp_path):
+    before = made_up([20, 20])
+    folds = auto(before)
+    write_split(tmp_path / "split.csv", before, *folds)
+    after = made_up([20, 22, 10], np.r_[np.arange(41), 20, np.arange(42, 52)], alike=True)
+    for count in ("auto", 5):
+        again = draw_splits(after, DataOptions(split_from=str(tmp_path)), count, seed=7)
+        assert [one.test[one.test < 42].tolist() for one in again] == [one.test.tolist() for one in folds]
+        assert [(one.test >= 42).sum() for one in again] == [2] * 5  # the new class
+        for one in again:
+            learnt = np.union1d(one.train, one.val)
+            assert 40 in learnt and (41 in learnt) == (20 in learnt)
+    train, val, test = split(before, split_from=str(tmp_path))
+    assert test == folds[0].test.tolist() and sizes([train, val]) == [28, 4]
+
+
+def test_a_new_look_alike_of_a_test_picture_never_trains(tmp_path):
+    before = made_up([20, 20])
+    write_split(tmp_path / "split.csv", before, result := split_pictures(before, DataOptions(), 0))
+    after = made_up([20, 22], np.r_[np.arange(41), result.test[-1]], alike=True)
+    train, val, test = split(after, split_from=str(tmp_path))
+    assert 40 in train and 41 not in train + val + test

@@ -1,15 +1,13 @@
 """Which of some nested folders are the classes, and what each is called."""
 
-import re
 from collections import Counter
+from itertools import takewhile
 
 from evenmix.data.listing import Draft
-from evenmix.data.naming import UNIT, merely_numbered
+from evenmix.data.naming import NUMBERED_UNIT, merely_numbered
 from evenmix.errors import EvenmixError
 
 Folder = tuple[str, ...]
-
-_NUMBERED_UNIT = re.compile(rf"(?:.*[ _-])?(?:{UNIT.pattern})[ _-]?\d.*", re.IGNORECASE)
 
 
 def name_classes(sizes: dict[Folder, int], layout: str, draft: Draft) -> dict[Folder, str]:
@@ -19,8 +17,8 @@ def name_classes(sizes: dict[Folder, int], layout: str, draft: Draft) -> dict[Fo
     if layout == "leaf":
         return {folder: folder[-1] for folder in sizes}
     owners = {folder: folder for folder in sizes}
-    if layout == "auto" and _are_units(list(sizes)):
-        owners = {folder: folder[:-1] if len(folder) > 1 else folder for folder in sizes}
+    if layout == "auto" and (above_units := _above_units(list(sizes))):
+        owners = above_units
         _refuse_batches(set(owners.values()), draft)
     elif layout == "auto":
         owners = _owners(sizes, draft)
@@ -30,11 +28,20 @@ def name_classes(sizes: dict[Folder, int], layout: str, draft: Draft) -> dict[Fo
     return {folder: names[owner] for folder, owner in owners.items()}
 
 
-def _are_units(folders: list[Folder]) -> bool:
-    """Whether the inner folders, under several parents, are each a clip, a patient or the like: `cat/clip_07`."""
-    inner = [folder for folder in folders if len(folder) > 1]
-    return len({folder[:-1] for folder in inner}) > 1 and all(
-        _NUMBERED_UNIT.fullmatch(folder[-1]) for folder in inner
+def _above_units(folders: list[Folder]) -> dict[Folder, Folder]:
+    """The class of each folder, if all the inner ones are of a clip, a patient or the like: `cat/clip_07`."""
+    owners = {
+        folder: (folder[0], *takewhile(lambda name: not NUMBERED_UNIT.match(name), folder[1:]))
+        for folder in folders
+    }
+    classes = {owner for folder, owner in owners.items() if owner != folder}
+    is_whole = all(owner in classes or len(owner) == 1 for owner in owners.values())
+    return (
+        owners
+        if len(classes) > 1
+        and is_whole
+        and not merely_numbered(one[-1] for one in classes if not one[-1].isdigit())
+        else {}
     )
 
 

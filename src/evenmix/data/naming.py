@@ -14,12 +14,10 @@ _PART = re.compile(
     r"(?:[ _-]?(?:set|data(?:set)?|images?|imgs?|labels|split|dir|\d{1,4}))?",
     re.IGNORECASE,
 )
-# What several pictures may be of.
-UNIT = re.compile(
-    r"patient|subject|participant|person|individual|animal|lesion|specimen|slide|case|study|exam|visit|session"
-    r"|clip|video|vid|sequence|seq|burst|serial",
-    re.IGNORECASE,
-)
+# What several pictures may be of. A subject's number is its own; recordings are often counted anew in each part.
+SUBJECT = "patient|subject|participant|person|individual|animal|lesion|specimen|serial"
+UNIT = f"{SUBJECT}|slide|case|study|exam|visit|session|clip|video|vid|sequence|seq|burst"
+NUMBERED_UNIT = re.compile(rf"(?:.*[ _-])?(?:{UNIT})[ _-]?\d+", re.IGNORECASE)
 _COPY_MARK = re.compile(r"(?:[ _-]+copy(?: \d+)?|(?<=\d) ?\(\d+\)|(?<=copy) \(\d+\))+$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*[^\s._(-])[\s._(-]+\d+\)?|(.*[^\d\s._(-])\d+|\d+[\s._-]+(\D+)")
 # What cameras and programs call a file, and dates: these say nothing about its class.

@@ -21,13 +21,13 @@ def find_shortcuts(headers: np.ndarray, labels: np.ndarray, groups: np.ndarray) 
 
 
 def _binned(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Classes count equally in the quantiles, so a rare one can have bins to itself. So can a common value."""
+    """Classes count equally in the quantiles, so a rare one can have bins to itself."""
     weights = 1 / np.bincount(labels)[labels]
     bins = max(BINS, 2 * len(np.unique(labels)))
     edges = np.unique(
         np.quantile(values, np.linspace(0, 1, bins + 1), method="inverted_cdf", weights=weights)
     )
-    return np.searchsorted(edges, values, "left") + np.searchsorted(edges, values, "right")
+    return np.searchsorted(edges, values)
 
 
 def _told_apart(bins: np.ndarray, labels: np.ndarray) -> list[int]:

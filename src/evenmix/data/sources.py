@@ -115,5 +115,8 @@ def _from_folder(root: Path, options: DataOptions) -> Draft:
         raise
     if by_table and prefers_table(by_table, draft):
         return by_table
-    draft.note("tables not used", contents.tables)
+    ids = {entry.name: entry.ids for entry in by_table.entries if entry.ids} if by_table else {}
+    if ids:
+        draft.entries = [entry._replace(ids=ids.get(entry.name, ())) for entry in draft.entries]
+    draft.note(f"tables not used{' for labels' if ids else ''}", contents.tables)
     return draft

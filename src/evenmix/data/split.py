@@ -66,11 +66,6 @@ def split_pictures(pictures: PictureSet, options: DataOptions, seed: int) -> Spl
         fractions = _fractions(options.split, given, has_test=TEST in given)
         parts[parts == TRAIN] = OPEN
     _leave_out_leaks(parts, pictures.certain_groups)
-    if left_out := (parts == LEFT_OUT).sum():
-        logger.warning(
-            f"Pictures left out of training and validation: {left_out}. "
-            "Each is a duplicate of a held-out picture or shares its group, and would inflate the score."
-        )
     _draw(parts, pictures, fractions, np.random.default_rng(seed) if options.shuffle else None)
 
     split = _checked(parts, pictures)
@@ -112,7 +107,9 @@ def _parts_of_fold(
     """Validation takes from the other folds the share that it has beside training."""
     train, val, _ = _fractions(split, given=[], has_test=True)
     parts = np.where(assigned == fold, TEST, OPEN)
-    _leave_out_leaks(parts, pictures.groups)  # only an earlier run's folds can divide a group
+    # Only an earlier run's folds can divide a group. As in given parts, its look-alikes stay in.
+    parts[(assigned == UNTESTED) & np.isin(pictures.groups, pictures.groups[assigned == fold])] = LEFT_OUT
+    _leave_out_leaks(parts, pictures.certain_groups)
     _draw(
         parts,
         pictures,
@@ -234,6 +231,11 @@ def _draw(
 
 def _checked(parts: np.ndarray, pictures: PictureSet) -> Split:
     split = Split.of(parts)
+    if left_out := (parts == LEFT_OUT).sum():
+        logger.warning(
+            f"Pictures left out of training and validation: {left_out}. "
+            "Each is a duplicate of a held-out picture or shares its group, and would inflate the score."
+        )
     if untrained := _absent(pictures, split.train):
         raise EvenmixError(
             f"No training picture is left for {some_of(untrained)}: all are held out, or are duplicates or "
@@ -266,7 +268,9 @@ def _warn_of_untested(pictures: PictureSet, test: np.ndarray) -> None:
 def _ungrouping(pictures: PictureSet) -> str:
     """The settings that would undo the groups of these pictures."""
     settings = ["data.group=none"] * bool(pictures.audit.sources)
-    settings += ["data.group_similar=false"] * bool(pictures.groups.max() < pictures.certain_groups.max())
+    settings += ["data.group_similar=false"] * bool(
+        pictures.audit.why_only_copies is None and pictures.groups.max() + 1 < len(pictures)
+    )
     return (
         f" If the grouped pictures show different things, set {' and '.join(settings)}." if settings else ""
     )

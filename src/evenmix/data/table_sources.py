@@ -100,9 +100,7 @@ def prefers_table(by_table: Draft, by_layout: Draft) -> bool:
         return True
     if len(pairs) == len(ours) == len(theirs):  # they agree, so take the one that says more
         more = len(by_table.entries) - len(by_layout.entries)
-        return more > 0 or (
-            more == 0 and any(entry.part or entry.group or entry.ids for entry in by_table.entries)
-        )
+        return more > 0 or (more == 0 and any(entry.part or entry.group for entry in by_table.entries))
     if len(ours) > max(len(theirs), 0.8 * len(shared)):  # captions or measurements
         return False
     mere_holders = len(theirs) == 1 or merely_numbered(theirs) or all(map(part_named, theirs))

@@ -21,9 +21,12 @@ _HEADINGS = {
     "part": ["part|split|partition", "subset|set|dataset|usage|phase", "isvalid"],
     "group": ["group(?:id)?"],
 }  # fmt: skip
-_UNIT_HEADING = re.compile(rf"(?:site|clinic)?(?:{UNIT.pattern})(?:u?id|no|nr|num|number|name|code)?")
+_UNIT_HEADING = re.compile(rf"(?:site|clinic)?(?:{UNIT})(?:u?id|no|nr|num|number|name|code)?")
 _ID_HEADING = re.compile(r"(?i:(?:^|[\W_])(?:uu|u)?id)$|[a-z](?:Id|U?ID)$")
-_OF_LABELLING = re.compile("annotat|label|class|categor|review|rater|worker|user|project|task")
+# Ids of the labelling, and counters within one thing.
+_OTHER_ID = re.compile(
+    "annotat|label|class|categor|review|rater|worker|user|project|task|frame|slice|^tile|patch|page"
+)
 _HEADER_DEPTH = 30  # rows of titles and notes that may stand above the header
 _VALIDATION_FLAGS = {"true": "val", "1": "val", "false": "train", "0": "train"}
 
@@ -187,4 +190,4 @@ def _rows(
 
 def _names_id(heading: str) -> bool:
     is_id = _UNIT_HEADING.fullmatch(_plain(heading)) or _ID_HEADING.search(heading)
-    return bool(is_id) and not _OF_LABELLING.search(_plain(heading))
+    return bool(is_id) and not _OTHER_ID.search(_plain(heading))

@@ -3,6 +3,7 @@
 import logging
 import shlex
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from evenmix.data.groups.grouping import group_pictures
 from evenmix.data.groups.signatures import Signatures
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import PictureSet, load_pictures
+from evenmix.data.sources import find_pictures
 from evenmix.errors import EvenmixError
 from evenmix.inference.origin import LEARNT_FROM, read_origin
 from evenmix.inference.predictor import Predictor
@@ -53,6 +55,7 @@ def evaluate(
         size=predictor.size,
         merge=options.merge or origin.merge,
         exclude=origin.exclude + options.exclude,
+        group=options.group or _if_it_applies(origin.group, options),
     )
     pictures = load_pictures(as_trained, predictor.classes, origin.weights)
     indices = _choose(pictures, part)
@@ -87,6 +90,14 @@ def evaluate(
     write_json(output / "metrics.json", metrics)
     logger.info(f"The report is in {output / 'report.html'}")
     return Evaluation(output.absolute(), metrics)
+
+
+def _if_it_applies(group: str | None, options: DataOptions) -> str | None:
+    """The run's `data.group`. New pictures need not have its column or its naming."""
+    with suppress(EvenmixError):
+        if group and options.root and find_pictures(options.root, replace(options, group=group)):
+            return group
+    return None
 
 
 def _choose(pictures: PictureSet, part: str | None) -> np.ndarray:

@@ -16,6 +16,7 @@ LEARNT_FROM = "learnt_from.npz"
 class Origin:
     merge: dict[str, list[str]] = field(default_factory=dict)
     exclude: list[str] = field(default_factory=list)
+    group: str | None = None
     weights: list[str] = field(default_factory=list)  # the user's own files
     # The pictures that the model learnt from: their signatures, or else their digests, or nothing.
     learnt_from: Signatures | set[str] | None = None
@@ -33,10 +34,10 @@ def read_origin(run: Path) -> Origin:
             [*map(str, config["data"]["exclude"])],
             [*map(str, config.get("model", {}).get("weights", []))],
         )
-        refit = bool(config["refit"])
+        refit, group = bool(config["refit"]), config["data"].get("group")
     except (KeyError, TypeError, AttributeError) as error:
         raise EvenmixError(f"{path} is damaged. Restore it from a copy, or name {run / 'model'}.") from error
-    return Origin(merge, exclude, weights, _learnt_from(run, refit))
+    return Origin(merge, exclude, group and str(group), weights, _learnt_from(run, refit))
 
 
 def _learnt_from(run: Path, refit: bool) -> Signatures | set[str] | None:

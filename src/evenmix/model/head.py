@@ -103,7 +103,7 @@ def _standardised(features: FeatureRows, view: slice, count: int) -> tuple[Tenso
 
 def _rotate(table: Tensor) -> Tensor:
     """Put the principal components and the constant in the first columns. Returns axes [width + 1, rank + 1]."""
-    axes = torch.block_diag(principal_axes(table[:, :-1]), torch.ones(1, 1))
+    axes = torch.block_diag(principal_axes(table[:, :-1])[0], torch.ones(1, 1))
     for chunk in table.split(CHUNK):  # in place, so that only one copy of the features is in memory
         chunk[:, : axes.shape[1]] = chunk @ axes
     return axes

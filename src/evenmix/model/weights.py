@@ -1,10 +1,13 @@
 """Finding a backbone's pretrained weights."""
 
+import logging
 from pathlib import Path
 
 from evenmix.errors import EvenmixError
 from evenmix.model.options import ModelOptions
 from evenmix.model.zoo import pretrained_settings
+
+logger = logging.getLogger(__name__)
 
 FILE_NAME = "model.safetensors"
 
@@ -30,6 +33,7 @@ def fetch_weights(name: str) -> Path:
     file_name = settings.hf_hub_filename or FILE_NAME
     if isinstance(cached := try_to_load_from_cache(settings.hf_hub_id, file_name), str):
         return Path(cached)  # without asking the network, which can take long to fail
+    logger.info(f"Downloading the weights of {name}. Without a network, HF_HUB_OFFLINE=1 saves the wait.")
     try:
         return Path(hf_hub_download(settings.hf_hub_id, file_name))
     except Exception as error:  # the hub's client raises those of its HTTP library too

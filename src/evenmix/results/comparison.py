@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 
 import numpy as np
 
+from evenmix.data.groups.grouping import joined
 from evenmix.results.run_folders import PART_NAMES, LeftOut, Run
 from evenmix.results.settings import Setting
 from evenmix.results.significance import CONFIDENCE, margin_from_pictures, margin_from_scores
@@ -106,7 +107,9 @@ def _test_margin(pairs: Pairs, comparisons: int) -> float:
     )
     labels = np.unique([label for _, label in pictures], return_inverse=True)[1]
     group_size = max(run.group_size for pair in pairs for run in pair)
-    return margin_from_pictures(gains, labels, comparisons, group_size)
+    runs = [run for pair in pairs for run in pair]
+    groups = joined(*(np.array([run.groups.get(name, -1) for name, _ in pictures]) for run in runs))
+    return margin_from_pictures(gains, labels, comparisons, group_size, groups)
 
 
 def _val_margin(pairs: Pairs, differences: np.ndarray, comparisons: int) -> float | None:
@@ -148,6 +151,10 @@ def _notes(rows: list[Row], baseline: Setting, part: str) -> list[str]:
         "Validation preferred the weights from before training in some or all runs of {}, so mixing, "
         "balancing and the like left no mark on those. optim.keep_best=false compares the trained weights.": [
             row for row in rows if any(run.kept_step == 0 for run in row.setting.runs)
+        ],
+        "Some test pictures look like training pictures, which flatters the scores of {}. Each run's report "
+        "gives its score without them.": [
+            row for row in rows if part == "test" and any(run.seen for run in row.setting.runs)
         ],
         "The validation part also chose the weights of {}, which flatters those scores.": [
             row for row in rows if part == "val" and any(run.kept_step for run in row.setting.runs)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evenmix.data.dealing import TEST
+from evenmix.data.split_record import read_entries
 from evenmix.errors import EvenmixError
 from evenmix.results.predictions import read_predictions
 from evenmix.storage import read_versioned_json
@@ -33,7 +35,9 @@ class Run:
     part_counts: list[int]  # pictures of each class that has any
     training_pictures: int
     kept_step: int | None  # the one whose weights validation preferred, if it chose
-    group_size: float  # mean number of the part's pictures in one group of related ones
+    group_size: float  # how many of the part's pictures are worth one, where their groups are not stored
+    groups: dict[str, int]  # by path; kept for the test part alone, as the outcomes are
+    seen: int  # test pictures with a look-alike in training
     outcomes: dict[tuple[str, str], bool]  # (path, label): was it right? Kept for the test part alone
 
 
@@ -110,7 +114,7 @@ def _read_scores(folder: Path, part: str, config: dict[str, str]) -> Run | LeftO
         return LeftOut(folder, "not scored", f"Its {PART_NAMES[part]} part holds one class only.", config)
     if not (0 <= scores["balanced_accuracy"] <= 1 and 0 <= scores["accuracy"] <= 1):
         raise ValueError("a score is not a fraction")
-    outcomes = {}
+    outcomes, groups = {}, {}
     if part == "test":
         names, labels, predicted = read_predictions(folder / "predictions.csv")
         if len(names) != scores["pictures"]:
@@ -120,6 +124,9 @@ def _read_scores(folder: Path, part: str, config: dict[str, str]) -> Run | LeftO
             (sys.intern(name), sys.intern(label)): label == guess
             for name, label, guess in zip(names, labels, predicted, strict=True)
         }
+        if (folder / "split.json").exists():
+            tested = (one for one in read_entries(folder) if one.part == TEST and one.group >= 0)
+            groups = {sys.intern(one.name): one.group for one in tested}
     return Run(
         folder=folder,
         config=config,
@@ -131,7 +138,9 @@ def _read_scores(folder: Path, part: str, config: dict[str, str]) -> Run | LeftO
         part_counts=[int(count) for count in metrics["counts"][part].values() if count],
         training_pictures=sum(metrics["counts"]["train"].values()),
         kept_step=metrics.get("kept_step"),
-        group_size=scores["pictures"] / scores.get("groups", scores["pictures"]),
+        group_size=1 if groups else scores["pictures"] / scores.get("groups", scores["pictures"]),
+        groups=groups,
+        seen=metrics.get("test_seen", 0),
         outcomes=outcomes,
     )
 

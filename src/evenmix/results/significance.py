@@ -12,17 +12,24 @@ quantile (Banerjee, 1961) keeps the level with three seeds, where Satterthwaite'
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from evenmix.data.groups.stated import count_groups
+
 CONFIDENCE = 0.95  # that all the intervals of one table hold together
 
 
 def margin_from_pictures(
-    gains: np.ndarray, labels: np.ndarray, comparisons: int, group_size: float = 1.0
+    gains: np.ndarray,
+    labels: np.ndarray,
+    comparisons: int,
+    group_size: float = 1.0,
+    groups: np.ndarray | None = None,
 ) -> float:
     """Half the width of the interval. With one seed it covers the choice of test pictures alone.
 
     `gains` [seeds, pictures] is 1 where only the setting is right, -1 where only the baseline is, 0 where
     they agree and NaN where that seed did not test the picture. Each picture is tested at least once, and
-    `labels` [pictures] count from 0 without gaps. `group_size` pictures are taken to be worth only one.
+    `labels` [pictures] count from 0 without gaps. Pictures with one number in `groups` [pictures] may err
+    together. Where those are not known, `group_size` pictures are taken to be worth only one.
     """
     seeds, tested, class_sizes = len(gains), ~np.isnan(gains), np.bincount(labels)
     gains = np.where(tested, gains, 0)
@@ -34,12 +41,15 @@ def margin_from_pictures(
     )
     bessel = np.sqrt(class_sizes / (class_sizes - 1).clip(1))
     residuals = weights * (gains - class_means[labels]) * bessel[labels]
+    if groups is not None:
+        residuals = np.array([np.bincount(groups, row) for row in residuals])
     within_seeds = (residuals**2).sum()
     if seeds == 1:
         lasting = within_seeds
     else:
         lasting = max((residuals.sum(axis=0) ** 2).sum() - within_seeds, 0) / (seeds * (seeds - 1))
-    lasting = group_size * (lasting + _one_disagreement(class_sizes))
+    class_groups = class_sizes if groups is None else count_groups(groups, labels)
+    lasting = group_size * (lasting + _one_disagreement(class_groups))
     return _margin((weights * gains).sum(axis=1), 1 / seeds, lasting, comparisons)
 
 

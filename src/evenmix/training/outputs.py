@@ -67,9 +67,10 @@ class Outputs:
     folder: RunFolder
     pictures: PictureSet
     split: Split  # with folds, every picture trains, and those of any fold are tested
+    splits: list[Split]  # that one, or the folds
     hardware: Hardware
 
-    def write_start(self, splits: list[Split], digest: str) -> None:
+    def write_start(self, digest: str) -> None:
         """Also notices that a resumed run no longer has the pictures that it began with."""
         pictures, path = self.pictures, self.folder.data_record
         began_with = {"format": 1, "pictures": len(pictures), "digest": digest}
@@ -79,7 +80,7 @@ class Outputs:
                 f"then, {len(pictures)} now). Put them back as they were, or start a new run."
             )
         write_roots(self.folder.path, pictures.roots)
-        write_split(self.folder.path / "split.csv", pictures, *splits)
+        write_split(self.folder.path / "split.csv", pictures, *self.splits)
         write_json(path, began_with)
 
     def write_model(self, outcome: Outcome) -> None:
@@ -127,8 +128,9 @@ class Outputs:
     def _metrics(self, outcome: Outcome) -> dict[str, Any]:
         pictures, split, training = self.pictures, self.split, outcome.training
         prior = dict(zip(pictures.classes, outcome.network.blueprint.prior, strict=True))
-        trained_groups = [] if self.config.folds else pictures.groups[split.train]
-        is_seen = np.isin(pictures.groups[outcome.test.indices], trained_groups)
+        groups = pictures.groups
+        seen = np.concatenate([one.test[np.isin(groups[one.test], groups[one.train])] for one in self.splits])
+        is_seen = np.isin(outcome.test.indices, seen)
         parts = {"pictures": np.arange(len(pictures)), "val": split.val, "test": split.test}
         return {
             "format": METRICS_FORMAT,

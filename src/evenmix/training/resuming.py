@@ -22,7 +22,8 @@ def stored_splits(run: Path, pictures: PictureSet, config: Config) -> tuple[Pict
         pictures = replace(pictures, groups=joined(record.groups))
     else:
         audit = replace(pictures.audit, sources=[CHOSEN] * (CHOSEN in pictures.audit.sources), passed_over=[])
-        pictures = replace(pictures, groups=_groups_of_format_1(pictures), audit=audit)
+        groups = _groups_of_format_1(pictures)
+        pictures = replace(pictures, groups=groups, certain_groups=groups, audit=audit)
     if (record.folds == UNTESTED).all():
         return pictures, [Split.of(record.parts)]
     return pictures, splits_of_folds(pictures, record.folds, config.data.split, config.seed)

@@ -41,7 +41,7 @@ def run(config: Config, folder: RunFolder, command: str, started: float, card: i
     if config.trains and config.optim.patience and not len(splits[0].val):
         raise EvenmixError("optim.patience needs a validation part. Raise the second fraction of data.split.")
 
-    outputs = Outputs(config, folder, pictures, split, hardware)
+    outputs = Outputs(config, folder, pictures, split, splits, hardware)
     is_writer = not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0
     digest = data_digest(pictures, splits)
     if len(set(from_each_process(digest))) > 1:
@@ -49,7 +49,7 @@ def run(config: Config, folder: RunFolder, command: str, started: float, card: i
             "The machines have different pictures or splits. Give each the same data and command."
         )
     if is_writer:
-        outputs.write_start(splits, digest)
+        outputs.write_start(digest)
     if config.folds:
         logger.info(f"These are the parts of the first of {config.folds} folds:")
     show_counts(count_parts(pictures, splits[0], config.balance), count_part_groups(pictures, splits[0]))

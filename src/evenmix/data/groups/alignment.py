@@ -18,7 +18,7 @@ from torch.nn import functional
 from evenmix.data.rows import Rows
 
 ANGLES, SCALES = 24, (0.6, 0.71, 0.84, 1.0, 1.19)
-MAX_SHIFT, SHIFTS_ACROSS = 0.32, 7
+MAX_SHIFT, SHIFTS_ACROSS = 0.43, 9
 SEARCH_SIDE = 24  # pixels
 MIN_OVERLAP = 0.6
 MAX_FIXED_MISMATCH = 0.4  # of pictures that lie alike

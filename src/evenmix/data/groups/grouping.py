@@ -50,6 +50,6 @@ def group_pictures(signatures: Signatures) -> Grouping:
 
 
 def joined(*partitions: np.ndarray) -> np.ndarray:
-    """Numbers from 0, shared by any two pictures that share one in any of `partitions`."""
+    """Numbers from 0, shared by any two pictures that share one in any of `partitions`, other than -1."""
     pairs = np.concatenate([equal_pairs(numbers + 1) for numbers in partitions])
     return np.unique(connect(len(partitions[0]), pairs), return_inverse=True)[1].astype(np.int64)

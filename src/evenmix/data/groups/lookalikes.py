@@ -27,6 +27,7 @@ RESAMPLING = 0.02  # a mismatch that says nothing of the pictures
 CANDIDATES = 5  # to align a picture with, from each kind of feature
 CROWD_SHARE, MIN_CROWD = 1 / 6, 3  # of a class, and pictures
 STRAYS = 2  # pictures of one thing that may have a wrong label
+LARGE_CROWD = 30  # pictures
 JUDGED_PAIRS, DIFFERING_SHARE = 64, 0.7
 MAX_PIECE = 12  # pictures in a small group
 
@@ -45,7 +46,8 @@ def find_lookalikes(files: Signatures, copy_pairs: np.ndarray, stated: np.ndarra
     count, labels, squares, appearances = len(files), files.labels, files.squares, files.appearances
     copies = connect(count, copy_pairs)
     if appearances is None or not copies.any():
-        scenes = _scenes(_crowds(copies, labels), labels, copy_pairs, squares)
+        # With look-alikes left free, a class is at least not lost to one long run of near copies.
+        scenes = _scenes(_crowds(copies, labels), labels, copy_pairs, squares, untestable_too=True)
         copies = np.where(scenes < 0, copies, np.arange(count))
         return Lookalikes(copies, _merged(copies, stated), scenes)
 
@@ -68,7 +70,7 @@ def find_lookalikes(files: Signatures, copy_pairs: np.ndarray, stated: np.ndarra
     close = np.concatenate([by_detail[scenes[by_detail[:, 0]] < 0], close])
     groups = _join(things, stated, close, labels, scenes)
     # Loose links complete a small group or place a single picture, but would chain one bottle to the next.
-    groups = _pieces(groups, loose, MAX_PIECE)
+    groups = _pieces(groups, loose, np.full(count, MAX_PIECE))
     of_singles = loose[np.bincount(groups)[groups[loose[:, 0]]] == 1]
     nearest = of_singles[np.unique(of_singles[:, 0], return_index=True)[1]]
     return Lookalikes(copies, _merged(groups, connect(count, nearest)), scenes)
@@ -135,17 +137,23 @@ def _is_mixed(labels: np.ndarray) -> bool:
 
 
 def _scenes(
-    crowds: np.ndarray, labels: np.ndarray, pairs: np.ndarray, squares: Rows | np.ndarray
+    crowds: np.ndarray,
+    labels: np.ndarray,
+    pairs: np.ndarray,
+    squares: Rows | np.ndarray,
+    untestable_too: bool = False,
 ) -> np.ndarray:
     """`crowds`, with -1 for those that show one thing."""
-    is_large = (crowds >= 0) & (np.bincount(crowds + 1)[crowds + 1] > NEIGHBOURS)
-    uniform_classes = len(np.unique(labels[is_large & (_shares(crowds + 1, labels) > 0.4)]))
+    is_large = (crowds >= 0) & (np.bincount(crowds + 1)[crowds + 1] > LARGE_CROWD)
+    shares = _shares(crowds + 1, labels)
+    uniform_classes = len(np.unique(labels[is_large & (shares > 0.4)]))
     if uniform_classes >= max(2, len(np.unique(labels)) / 2):  # that is how this set's classes look
         return crowds
     scenes = crowds.copy()
     for crowd in np.unique(crowds[crowds >= 0]):
         members, inner = crowds == crowd, pairs[crowds[pairs[:, 0]] == crowd]
-        if _is_mixed(labels[members]):
+        is_whole_class = is_large[members].all() and shares[members].max() == 1
+        if _is_mixed(labels[members]) or (untestable_too and is_whole_class):
             continue
         across = labels[inner[:, 0]] != labels[inner[:, 1]]
         judged = np.union1d(
@@ -164,22 +172,21 @@ def _join(
     things = _merged(things, stated)
     groups = _merged(things, connect(len(things), pairs))
     is_stated = np.bincount(stated)[stated] > 1
-    chains = _crowds(groups, labels)
+    chains, limits = _crowds(groups, labels), np.zeros(len(groups), np.int64)
     for chain in np.unique(chains[chains >= 0]):
         members = chains == chain
         is_varied = _is_mixed(labels[members]) or len(np.unique(things[members & is_stated])) > STRAYS
         if (scenes[members] >= 0).any() or (is_varied and members.sum() > NEIGHBOURS):
-            limit = max(MAX_PIECE, members.sum() // 50)
-            groups[members] = _pieces(things, pairs[members[pairs[:, 0]]], limit)[members]
-    return groups
+            limits[members] = max(MAX_PIECE, members.sum() // 50)
+    return np.where(limits > 0, _pieces(things, pairs[limits[pairs[:, 0]] > 0], limits), groups)
 
 
 def _merged(sets: np.ndarray, others: np.ndarray) -> np.ndarray:
     return connect(len(sets), _pairs(np.arange(len(sets)), np.stack([sets, others], axis=1)))
 
 
-def _pieces(things: np.ndarray, pairs: np.ndarray, limit: int) -> np.ndarray:
-    """Take `pairs` in turn, but for those that would make a group of more than `limit` pictures."""
+def _pieces(things: np.ndarray, pairs: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Take `pairs` in turn, but for those that would give a picture a group larger than its limit."""
     sizes, leaders = np.bincount(things, minlength=len(things)).tolist(), things.tolist()
 
     def leader(picture: int) -> int:
@@ -189,7 +196,7 @@ def _pieces(things: np.ndarray, pairs: np.ndarray, limit: int) -> np.ndarray:
 
     for pair in pairs.tolist():
         low, high = sorted(map(leader, pair))
-        if low != high and sizes[low] + sizes[high] <= limit:
+        if low != high and sizes[low] + sizes[high] <= limits[low]:
             leaders[high] = low
             sizes[low] += sizes[high]
     return np.array([leader(picture) for picture in range(len(things))])

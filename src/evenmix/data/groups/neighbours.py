@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from evenmix.data.rows import Rows
+from evenmix.model.linear import principal_axes
 
 NEIGHBOURS = 40
 MAX_FITTED, FITTED_PER_THING = 1024, 8  # pictures that the whitening is fitted to
@@ -50,13 +51,10 @@ def _whitened(features: Rows | np.ndarray, fitted: np.ndarray, axes: int) -> Ten
     sample = torch.from_numpy(features[fitted]).double()
     centre = sample.mean(dim=0)
     spread = sample.std(dim=0, correction=0) + 1e-3 * centre.abs() + 1e-4
-    sample = (sample - centre) / spread
-    is_wide = len(sample) < sample.shape[1]
-    energies, vectors = torch.linalg.eigh(sample @ sample.T if is_wide else sample.T @ sample)
-    energies, vectors = energies.flip(0)[:axes].clamp(min=1e-6), vectors.flip(1)[:, :axes]
-    vectors = sample.T @ vectors / energies.sqrt() if is_wide else vectors
-    floor = energies[: len(sample) // PICTURES_PER_AXIS + 1][-1]
-    projection = (vectors / energies.clamp(min=floor).sqrt() / spread[:, None]).float()
+    vectors, energies = (found.flip(-1)[..., :axes] for found in principal_axes((sample - centre) / spread))
+    whitened = len(sample) // PICTURES_PER_AXIS + 1
+    energies[whitened:] = energies[:whitened][-1:]
+    projection = (vectors / energies.sqrt() / spread[:, None]).float()
     chunks = (
         torch.from_numpy(features[start : start + 4096]).float() for start in range(0, len(features), 4096)
     )

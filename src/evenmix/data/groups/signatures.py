@@ -1,5 +1,6 @@
 """All that grouping knows of some pictures. A run stores it for those that its model learnt from."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,11 +52,15 @@ class Signatures:
 
 def concatenate_ids(sets: list[tuple[dict[str, np.ndarray], int]]) -> dict[str, np.ndarray]:
     """From the ids and the length of each set. A source that a set lacks gives its pictures no id."""
-    sources = dict.fromkeys(source for ids, _ in sets for source in ids)
-    return {
-        source: np.concatenate([ids.get(source, np.zeros(count, np.uint64)) for ids, count in sets])
-        for source in sources
-    }
+    joined: dict[str, np.ndarray] = {}
+    spellings: dict[str, str] = {}  # two tables may write Patient ID and patient_id
+    start, total = 0, sum(count for _, count in sets)
+    for ids, count in sets:
+        for source, numbers in ids.items():
+            usual = spellings.setdefault(re.sub(r"[\W_]", "", source.casefold()), source)
+            joined.setdefault(usual, np.zeros(total, np.uint64))[start : start + count] = numbers
+        start += count
+    return joined
 
 
 def write_signatures(path: Path, signatures: Signatures) -> None:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cache
 
@@ -12,7 +13,7 @@ from evenmix.data.files import picture_stem
 from evenmix.data.folders import HOLDER
 from evenmix.data.groups.copies import connect
 from evenmix.data.listing import Listing
-from evenmix.data.naming import UNIT, folded, part_named
+from evenmix.data.naming import NUMBERED_UNIT, SUBJECT, UNIT, folded, part_named
 
 CHOSEN = "data.group"  # the source that the user named, or a column headed "group"
 SEVERAL = 3  # groups in the typical class
@@ -29,19 +30,16 @@ _COPY_MARKS = re.compile(
     r"|(?<=\.jpg|\.png|jpeg)_[0-9a-f-]{36}$"  # Augmentor
     rf"|(?:[ _.-]+{_EDIT}(?:[ _-]?\d+){{0,2}})+$|^aug(?:mented)?(?:[ _-]?\d+)?[ _-](?=.)"
 )
-_FRAME = re.compile(r"(.+?)(?:[_.](?:mp4|mov|avi|mkv)[_-]|[ _-]frame[ _-]?)\d+")
+_FRAME = re.compile(
+    rf"(.+?)(?:[_.](?:mp4|mov|avi|mkv)[_-]|[ _-]frame[ _-]?)\d|({NUMBERED_UNIT.pattern})[ _-]"
+)
 
 
 def find_ids(listing: Listing, infer: bool) -> dict[str, np.ndarray]:
     """For each source, as messages name it, a number per picture that related ones share, or 0."""
     found: dict[str, Iterable[Hashable]] = {CHOSEN: listing.groups}
     if infer and not any(listing.groups):
-        cells = [dict(row) for row in listing.ids]
-        for heading in dict.fromkeys(heading for row in cells for heading in row):
-            values = [None if (cell := folded(row.get(heading, ""))) in _UNKNOWN else cell for row in cells]
-            if UNIT.search(folded(heading)) or len(set(values)) > 2 * MANY:
-                found[f"the column {heading}"] = values
-        found |= {"their folders": _folders(listing), **_names(listing)}
+        found |= {**_columns(listing), "their folders": _folders(listing), **_names(listing)}
     numbers = {
         source: np.array(
             [0 if one is None else xxh3_64_intdigest(ascii(one).encode()) for one in ids], np.uint64
@@ -82,57 +80,87 @@ def count_groups(groups: np.ndarray, labels: np.ndarray, classes: int = 0) -> np
 
 def _keeps_several(groups: np.ndarray, labels: np.ndarray) -> bool:
     counts, sizes = count_groups(groups, labels), np.bincount(labels)
-    return bool((counts >= sizes.clip(max=2)).all() and np.median(counts[sizes > 0]) >= SEVERAL)
+    is_typical = np.median(counts[sizes > 0]) >= SEVERAL and len(np.unique(groups)) >= 2 * SEVERAL
+    return bool(is_typical and (counts >= sizes.clip(max=2)).all())
+
+
+def _columns(listing: Listing) -> dict[str, list[Hashable]]:
+    cells, found = [dict(row) for row in listing.ids], {}
+    for heading in dict.fromkeys(heading for row in cells for heading in row):
+        values: list[Hashable] = [
+            None if (cell := folded(row.get(heading, ""))) in _UNKNOWN else cell for row in cells
+        ]
+        is_label = len(set(zip(values, listing.labels, strict=True))) == len(set(listing.labels))
+        if not is_label and (re.search(UNIT, folded(heading)) or len(set(values)) > 2 * MANY):
+            found[f"the column {heading}"] = values
+    return found
 
 
 def _folders(listing: Listing) -> list[Hashable]:
-    """One name in two classes is one thing, such as a patient. In two parts it is not: clips count from 1 in each."""
+    """The folders that are no class, part or mere holder, down to the first that names a clip or the like."""
     parents = [posixpath.dirname(name) for name in listing.names]
     depth = len(posixpath.commonprefix([parent.split("/") for parent in set(parents)]))
 
     @cache
     def own_steps(parent: str, label: str) -> str:
-        steps = (folded(step) for step in parent.split("/")[depth:])
-        of_class = folded(label).split("/")
-        return "/".join(
-            step
-            for step in steps
-            if not (step in of_class or part_named(step) or HOLDER.fullmatch(step) or _SHARD.fullmatch(step))
-        )
+        steps, of_class = [], folded(label).split("/")
+        for step in map(folded, parent.split("/")[depth:]):
+            if not (step in of_class or part_named(step) or HOLDER.fullmatch(step) or _SHARD.fullmatch(step)):
+                steps.append(step)
+                if NUMBERED_UNIT.match(step):
+                    break
+        return "/".join(steps)
 
     names = list(map(own_steps, parents, listing.labels))
-    in_class: dict[str, set[str]] = {label: set() for label in listing.labels}
-    for name, label in zip(names, listing.labels, strict=True):
-        in_class[label] |= {name} - {""}
+    distinct, placed = set(names) - {""}, set(zip(parents, listing.labels, strict=True))
+    if len(placed) > 1.5 * len(set(parents)) and all(re.fullmatch(r"[\da-f/]+", name) for name in distinct):
+        return []  # 00, 01, … with all classes in each only spread the files out
+    per_class = Counter(label for name, label in set(zip(names, listing.labels, strict=True)) if name)
     # A few folders with plain words for names are more likely kinds within the class.
-    is_numbered = all(re.search(r"\d", name) for name in set(names) - {""})
-    if np.median([len(found) for found in in_class.values()]) < (SEVERAL if is_numbered else MANY):
+    is_numbered = all(re.search(r"\d", name) for name in distinct)
+    if np.median([per_class[label] for label in set(listing.labels)]) < (SEVERAL if is_numbered else MANY):
         return []
-    return [
-        (str(listing.root), part, name) if name else None
-        for name, part in zip(names, listing.parts, strict=True)
-    ]
+
+    @cache
+    def unit(name: str, label: str, part: str | None) -> Hashable:
+        """One name in two classes is one thing, such as a face with two moods, unless there are very few."""
+        place = None if re.search(SUBJECT, name) else (str(listing.root), part)
+        return (place, len(distinct) < 2 * SEVERAL and label, name) if name else None
+
+    return list(map(unit, names, listing.labels, listing.parts))
 
 
 def _names(listing: Listing) -> dict[str, list[Hashable]]:
-    """The original that a name is a marked copy of, and the clip that it is a frame of."""
+    """The original that a name is a marked copy of, and the clip or subject that it begins with."""
 
     @cache
     def without_part(parent: str) -> str:
         return "/".join(step for step in parent.split("/") if not part_named(step))
 
     originals: list[Hashable] = []
-    clips: list[Hashable] = []
+    units: list[Hashable] = []
     marked = set()
-    for name, label in zip(listing.names, listing.labels, strict=True):
+    for name, label, part in zip(listing.names, listing.labels, listing.parts, strict=True):
         parent, file_name = posixpath.split(name)
         stem, marks = _COPY_MARKS.subn("", picture_stem(file_name).casefold())
         originals.append((without_part(parent), label, stem))
         if marks:
             marked.add(originals[-1])
         frame = _FRAME.match(stem)
-        clips.append((without_part(parent), frame[1]) if frame else None)
+        units.append((str(listing.root), part, frame[1] or frame[2]) if frame else None)
+    stems = [one if one in marked else None for one in originals]
     return {
-        "the stems of their names": [one if one in marked else None for one in originals],
-        "the clips in their names": clips,
+        "the stems of their names": _without_classes(stems, listing.labels),
+        "the start of their names": _without_classes(units, listing.labels),
     }
+
+
+def _without_classes(ids: list[Hashable], labels: list[str]) -> list[Hashable]:
+    """An id that most of a class has is rather the class's name, as in `apple_rot_3.jpg`."""
+    sizes = Counter(labels)
+    of_classes = {
+        one
+        for (one, label), count in Counter(zip(ids, labels, strict=True)).items()
+        if 2 * count > sizes[label]
+    }
+    return [None if one in of_classes else one for one in ids]
