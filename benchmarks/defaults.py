@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from evenmix.data.dealing import Split, assign_folds
 from evenmix.data.pictures import load_pictures
-from evenmix.data.split import Split, assign_folds, split_pictures
+from evenmix.data.split import split_pictures
 from evenmix.model.hardware import choose_hardware, keep_freed_memory
 from evenmix.training.compose import compose, hydra_session, to_config
 from evenmix.training.fitting import Fitter

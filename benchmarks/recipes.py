@@ -35,6 +35,7 @@ def main():
                         scratch / recipe,
                         f"experiment={recipe}",
                         f"seed={seed}",
+                        "folds=null",  # the peers take one split
                         *data,
                     )
                     for seed in range(options.seeds)

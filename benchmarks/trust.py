@@ -22,7 +22,7 @@ def read(table):
 
 
 def flipped_labels_found(scratch, root):
-    train(scratch / "clean", cache_folder(), f"data.root={root}")
+    train(scratch / "clean", cache_folder(), f"data.root={root}", "folds=null")
     rows = read(scratch / "clean" / "split.csv")
     classes, training = {row["label"] for row in rows}, [row for row in rows if row["part"] == "train"]
     random.seed(0)
