@@ -259,3 +259,36 @@ def test_an_interval_stays_within_what_a_difference_can_be(tmp_path, no_page):
     for job, (ways, seed, recall) in enumerate([(1, 0, 0.9), (1, 1, 0.4), (2, 0, 0.4), (2, 1, 0.9)]):
         write_run(tmp_path / str(job), seed, recall, numMixUp=ways)
     assert compare_runs([tmp_path]).rows[1].interval == (-1, 1)
+
+
+def test_the_plot_draws_the_interval_of_the_table(tmp_path, no_page):
+    write_sweep(tmp_path, [{"numMixUp": 1, "recall": 1.1}, {"numMixUp": 2, "recall": 0.05}], groups=4)
+    comparison = compare_runs([tmp_path])
+    low, high = comparison.rows[1].interval
+    (bar,) = plot_comparison(comparison, str).axes[1].containers
+    assert low == -1
+    assert bar.lines[2][0].get_segments()[0][:, 1] == pytest.approx([-100, 100 * high])
+
+
+def test_stored_groups_widen_the_interval(tmp_path, no_page):
+    widths = []
+    for size in (1, 25):
+        write_sweep(tmp_path / str(size), [{"numMixUp": 1}, {"numMixUp": 2, "recall": 0.9}])
+        for run in (tmp_path / str(size)).iterdir():
+            hardness = np.argsort(np.argsort(np.random.default_rng(99).random(1000))).tolist()
+            entries = [[str(i), f"{i}.jpg", "test", None, rank // size] for i, rank in enumerate(hardness)]
+            (run / "split.json").write_text(json.dumps({"format": 2, "pictures": entries}))
+        widths.append(np.ptp(compare_runs([tmp_path / str(size)]).rows[1].interval))
+    assert widths[1] > 1.5 * widths[0]
+
+
+def test_seen_pictures_and_runs_without_a_score_are_named(tmp_path, no_page):
+    changes = [{}, {"test_seen": 3}, {"val": None, "folds": 5}, {"test": {"balanced_accuracy": None}}]
+    for ways, change in enumerate(changes, 1):
+        write_run(folder := tmp_path / str(ways), numMixUp=ways)
+        stored = json.loads((folder / "metrics.json").read_bytes())
+        (folder / "metrics.json").write_text(json.dumps(stored | change))
+    on_test, on_val = (compare_runs([tmp_path], part=part) for part in ("test", "val"))
+    assert "flatters the scores of numMixUp=2. " in " ".join(on_test.notes)
+    assert [run.reason for run in on_test.left_out] == ["Its test part holds one class only."]
+    assert [(run.folder.name, "folds=null" in run.reason) for run in on_val.left_out] == [("3", True)]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from evenmix.errors import EvenmixError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Classifier",
     "Evaluation",
