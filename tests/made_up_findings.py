@@ -1,5 +1,6 @@
 """Findings with known content, for testing what is shown without training anything."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from evenmix.data.dealing import Split
 from evenmix.data.pictures import PictureSet
 from evenmix.results.findings import Findings, MixedSamples, Predictions
 from evenmix.results.metrics import score
+
+NOTHING_SEEN = {"test_unseen": None, "test_seen": 0, "caveats": []}
 
 
 def made_up_pictures(classes, labels, pixels=None, name="photo.jpg"):
@@ -24,7 +27,7 @@ def made_up_pictures(classes, labels, pixels=None, name="photo.jpg"):
         near_duplicates=[conflict],
         label_conflicts=[conflict],
         groups=[conflict],
-        group_counts=dict.fromkeys(classes, 1),
+        group_counts=Counter(classes[label] for label in labels[1:]),
         scenes=[[2, 3]],
         sources=[name],
         description=name,
@@ -69,9 +72,8 @@ def made_up_run(pictures, skill=3.0):
             "test": counts(split.test),
         },
         "group_counts": {"train": counts(split.train)},
+        **NOTHING_SEEN,
         "caveats": pictures.audit.caveats,
-        "test_unseen": None,
-        "test_seen": 0,
         "test": score(labels[split.test], probabilities[split.test], classes),
         "steps": 600,
         "folds": None,

@@ -32,7 +32,7 @@ def path_problem(counts, rotated=True):
     features, labels = gaussians(counts)
     centred = torch.from_numpy(features - features.mean(axis=0)) / 8**0.5
     components = torch.cat(
-        [centred @ principal_axes(centred) if rotated else centred, torch.ones(len(labels), 1)], dim=1
+        [centred @ principal_axes(centred)[0] if rotated else centred, torch.ones(len(labels), 1)], dim=1
     )
     trains_on = torch.arange(len(labels)) % 5 != torch.arange(6)[:, None]
     return components, torch.from_numpy(labels), len(counts), trains_on

@@ -91,6 +91,11 @@ def test_where_every_class_is_one_crowd_the_camera_is_taken_for_fixed(tmp_path, 
     assert "different things in one scene" in audit.caveats[-1]
 
 
+def test_a_burst_in_every_class_is_no_scene_beside_other_photos(tmp_path, random):
+    bursts = [("ab"[n % 2], n % 2, shot(thing(n % 2), random)) for n in range(100)]
+    assert_true_groups(tmp_path, bursts + singles("a", range(2, 12)) + singles("b", range(12, 22)))
+
+
 def test_identical_files_in_a_scene_stay_together(tmp_path, random):
     save(tmp_path, [("abc"[n % 3], n, shot(thing(0), random)) for n in range(30)])
     shutil.copy(tmp_path / "a/0000.jpg", tmp_path / "a/same.jpg")

@@ -10,7 +10,7 @@ from evenmix.results.findings import Findings, Predictions
 from evenmix.results.galleries import attention_cards, spotlight
 from evenmix.results.metrics import score
 from evenmix.results.report import write_audit_page, write_results
-from made_up_findings import made_up_pictures, made_up_run
+from made_up_findings import NOTHING_SEEN, made_up_pictures, made_up_run
 
 pytestmark = pytest.mark.filterwarnings("error")  # a missing glyph is a warning
 
@@ -82,7 +82,9 @@ def test_an_evaluation_of_one_class_without_mistakes(tmp_path):
     pictures = made_up_pictures(["a", "b"], np.zeros(4, int), name="not unicode \udcff.jpg")
     test = Predictions(np.arange(4), np.eye(2)[pictures.labels])
     metrics = {
+        **NOTHING_SEEN,
         "counts": {"test": {"a": 4, "b": 0}},
+        "group_counts": {"test": {"a": 4, "b": 0}},
         "test": score(pictures.labels, test.probabilities, pictures.classes),
         **{"seconds": 1, "describes": "", "command": "", "hardware": {}, "versions": {}},
     }

@@ -14,7 +14,7 @@ from evenmix.results.metrics import score
 from evenmix.results.predictions import prediction_header, read_predictions, write_predictions
 from evenmix.results.summary import show_audit, show_counts, show_scores
 from evenmix.results.suspects import write_suspects
-from made_up_findings import made_up_pictures, made_up_run
+from made_up_findings import NOTHING_SEEN, made_up_pictures, made_up_run
 
 
 def rows_of(path):
@@ -88,7 +88,8 @@ def test_the_suspects_can_be_trained_from_with_their_groups(tmp_path, with_parts
 
 def test_the_terminal_shows_scores_and_doubts(capsys):
     labels = np.array([0] * 18 + [1] * 2)
-    show_scores(score(labels, np.eye(3)[[0] * 20], ["[bold]ok", "rare\x1b[2J", "unseen"]))
+    scores = score(labels, np.eye(3)[[0] * 20], ["[bold]ok", "rare\x1b[2J", "unseen"])
+    show_scores({"test": scores, **NOTHING_SEEN})
     text = " ".join(capsys.readouterr().out.split())
     assert "[bold]ok 18 100.0% 81% to 100%" in text
     assert "Accuracy 90.0% (95% interval 68.3% to 98.8%) Balanced accuracy 50.0%" in text
@@ -99,10 +100,10 @@ def test_the_terminal_shows_scores_and_doubts(capsys):
 
 def test_terminal_tables_are_bounded_and_keep_the_smallest_classes(capsys):
     counts = {f"class{index}": 1000 - index for index in range(1000)}
-    show_counts({"train": counts, "test": dict.fromkeys(counts, 2)})
+    show_counts({"train": counts, "test": dict.fromkeys(counts, 2)}, {"test": dict.fromkeys(counts, 1)})
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert len(lines) < 90
-    assert ["class999", "1", "2"] in lines
+    assert ["class999", "1", "2", "(1)"] in lines
     assert ["total", "500,500", "2,000"] in lines
 
 
@@ -110,5 +111,5 @@ def test_the_terminal_audit_names_the_copies(capsys):
     show_audit(made_up_pictures(["a", "b"], np.array([0] * 30 + [1] * 3)))
     text = capsys.readouterr().out
     assert "10.0 times" in text
-    assert "Too small to test: b (3)." in text
+    assert "30 (29)" in text and "Too small to test, counted in groups: b (3)." in text
     assert "0/photo.jpg (a), 1/photo.jpg (a) and 32/photo.jpg (b)" in text

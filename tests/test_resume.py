@@ -3,6 +3,7 @@ import json
 import shutil
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -250,6 +251,7 @@ def as_format_1(folder):
     checkpoint = torch.load(folder / "checkpoints" / "last.ckpt", weights_only=True)
     downgraded(checkpoint["evenmix"], *map(checkpoint["hyper_parameters"].get, ("blueprint", "model")))
     torch.save(checkpoint, folder / "checkpoints" / "last.ckpt")
+    (folder / "learnt_from.npz").unlink(missing_ok=True)
     for path in folder.glob("model/model.json"):
         description = json.loads(path.read_bytes())
         downgraded(description, description)
@@ -263,7 +265,8 @@ def test_runs_of_format_1_resume_predict_and_compare_as_before(tinted, tmp_path,
     old = as_format_1(shutil.copytree(whole, tmp_path / "old"))
     assert result(resume(as_format_1(copies[1]))) == result(whole)
     assert read_run(old, "test").config == read_run(whole, "test").config
-    assert read_origin(old) == read_origin(whole)
+    origin = read_origin(whole)
+    assert read_origin(old) == replace(origin, learnt_from=set(origin.learnt_from.digests.astype(str)))
     before, after = ([one.probabilities for one in evenmix.load(run).predict(tinted)] for run in (whole, old))
     np.testing.assert_array_equal(before, after)
     stored = evenmix.Classifier.load_from_checkpoint(old / "checkpoints" / "last.ckpt", weights_only=True)

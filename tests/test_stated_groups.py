@@ -68,6 +68,38 @@ def test_an_id_that_would_leave_a_class_too_few_groups_is_passed_over_and_that_i
     assert max(sizes(load(tmp_path, group="study_id"))) >= 6
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["{label}/patient_{half}/{n}.png", "{label}/patient{half}_{n}.png", "{label}/{label}_frame{n}.png"],
+)
+def test_too_few_patients_or_clips_are_passed_over_and_that_is_said(tmp_path, name):
+    draw(tmp_path, [name.format(label="ab"[n // 12], half=n // 6, n=n) for n in range(24)])
+    pictures = load(tmp_path)
+    assert sizes(pictures) == [1] * 24 and "are not grouped by" in pictures.audit.caveats[-1]
+
+
+def test_one_patient_a_class_is_said(tmp_path):
+    pictures = load(with_table(tmp_path, {"patient": lambda n: n // 12, "study": lambda n: 7}))
+    assert pictures.audit.passed_over == ["the column patient"]
+
+
+@pytest.mark.parametrize("heading", ["id", "Row ID"])
+def test_tables_that_each_number_their_rows_share_no_group(tmp_path, heading):
+    for seed, part in enumerate(["train", "test"]):
+        draw(tmp_path, [f"pictures/{part}{n}.png" for n in range(24)], seed)
+        rows = [f"{n},{part}{n}.png,{'ab'[n % 2]}" for n in range(24)]
+        (tmp_path / f"{part}.csv").write_text("\n".join([f"{heading},filename,label", *rows]))
+    assert sizes(load(tmp_path)) == [1] * 48
+    assert sizes(load(tmp_path / "train.csv", test=str(tmp_path / "test.csv"))) == [1] * 48
+
+
+@pytest.mark.parametrize(("marks", "size"), [(["", "_aug1"], 2), (["_aug1", "_aug2"], 3)])
+def test_a_test_picture_is_the_original_of_copies_that_lack_their_own(tmp_path, marks, size):
+    draw(tmp_path, [f"train/{'ab'[n % 2]}/{n}{mark}.png" for n in range(8) for mark in marks])
+    draw(tmp_path, [f"test/{'ab'[n % 2]}/{n}.png" for n in range(8)], seed=1)
+    assert sizes(load(tmp_path))[-8:] == [size] * 8
+
+
 def test_none_also_ignores_a_column_of_groups(tmp_path):
     assert sizes(load(with_table(tmp_path, {"group": lambda n: n // 6}))) == [6] * 4
     assert sizes(load(tmp_path, group="none")) == [1] * 24
@@ -133,7 +165,8 @@ def test_ordinary_folders_and_names_state_none(tmp_path, name, options):
 
 
 @pytest.mark.parametrize(
-    ("name", "groups"), [("clip{}/{}.png", 12), ("video{}_frame{}.png", 12), ("patient{}/{}.png", 6)]
+    ("name", "groups"),
+    [("clip{}/{}.png", 12), ("video{}_frame{}.png", 12), ("patient{}/{}.png", 6), ("patient{}_{}.png", 6)],
 )
 def test_clips_are_counted_anew_in_each_part_and_patients_are_not(tmp_path, name, groups):
     for part in ("train", "test"):
@@ -148,7 +181,7 @@ def test_clips_are_counted_anew_in_each_part_and_patients_are_not(tmp_path, name
 def test_class_folders_keep_their_names_beside_a_table_with_ids(tmp_path):
     draw(tmp_path, names := [f"{('cat', 'dog')[n // 12]}/{n}.png" for n in range(24)])
     rows = [f"{name},{n // 12},{n // 12},{n // 2}" for n, name in enumerate(names)]
-    (tmp_path / "list.csv").write_text("\n".join(["file,label,animal_id,subject", *rows]))
+    (tmp_path / "list.csv").write_text("\n".join(["file,label,species_id,subject", *rows]))
     pictures = load(tmp_path)
     assert (
         pictures.classes == ["cat", "dog"] and sizes(pictures) == [2] * 12 and not pictures.audit.passed_over

@@ -35,6 +35,11 @@ def test_scores_equal_scikit_learns():
     )
 
 
+def test_one_class_has_no_balanced_accuracy():
+    evidence, labels = drawn(100)
+    assert "balanced_accuracy" not in tallied(evidence[labels == 0], labels[labels == 0])
+
+
 @pytest.mark.parametrize("distortion", [0.4, 1, 2.5])
 def test_a_modest_or_bold_network_is_judged_as_the_calibrated_one(distortion):
     evidence, labels = drawn(10_000)

@@ -56,7 +56,7 @@ def test_the_folder_holds_the_promised_files(run):
     assert names >= {"config.yaml", "report.html", "model/model.json", "figures/curves.png", "train.log"}
     assert not [name for name in names if "partial" in name or name == "error.txt"]
     assert torch.load(run / "checkpoints" / "last.ckpt", weights_only=True)["global_step"] == 40
-    assert list(rows(run / "split.csv")[0]) == ["path", "label", "part"]
+    assert list(rows(run / "split.csv")[0]) == ["path", "label", "part", "group"]
 
 
 def test_the_metrics_agree_with_the_tables_and_show_learning(run):

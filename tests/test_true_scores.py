@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import evenmix
+from evenmix.data.options import DataOptions
 from evenmix.errors import EvenmixError
 from evenmix.training.launch import train_once
 from evenmix.training.sweep import sweep
@@ -173,6 +175,19 @@ def test_a_stopped_run_keeps_its_groups_when_the_weights_are_gone(photos, tmp_pa
     (tmp_path / "run/metrics.json").unlink()
     monkeypatch.setattr("evenmix.data.groups.appearance._find_weights", lambda _: None)
     assert metrics(train_once([f"resume={tmp_path / 'run'}"]))["test"] == whole["test"]
+
+
+def test_a_run_that_was_split_without_the_weights_still_says_so_when_resumed(photos, tmp_path, no_report):
+    with patch("evenmix.data.groups.appearance._find_weights", return_value=None):
+        whole = metrics(train(photos, tmp_path / "run", *DEFAULTS))
+    (tmp_path / "run/metrics.json").unlink()
+    resumed = metrics(train_once([f"resume={tmp_path / 'run'}"]))
+    assert resumed["test"] == whole["test"] and "Only copies were grouped" in resumed["caveats"][0]
+
+
+def test_the_data_module_says_the_caveats(tinted, caplog):
+    evenmix.PictureDataModule(DataOptions(root=str(tinted), size=32, group_similar=False))
+    assert "Only copies were grouped" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["0.1.0-split", "0.2.0-split", "0.2.0-folds"])

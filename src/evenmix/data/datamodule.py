@@ -1,5 +1,6 @@
 """The LightningDataModule: the plan's batches, in order, from any position and on any number of devices."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from evenmix.data.pictures import PictureSet, load_pictures
 from evenmix.data.plan import Plan, Planner, Purpose, generator
 from evenmix.data.split import split_pictures
 from evenmix.errors import EvenmixError
+
+logger = logging.getLogger(__name__)
 
 EVALUATION_BATCH = {"cpu": 16, "mps": 64, "cuda": 128}  # per device
 
@@ -73,6 +76,8 @@ class PictureDataModule(LightningDataModule):
         if not isinstance(source, tuple):
             options = source if isinstance(source, DataOptions) else DataOptions(root=str(source))
             pictures = load_pictures(options)
+            for caveat in pictures.audit.caveats:  # a run puts them beside its score
+                logger.warning(caveat)
             source = pictures, split_pictures(pictures, options, seed)
         self.pictures, self.split = source
         self.augment, self.seed = augment or Augmentation(), seed

@@ -54,7 +54,8 @@ def write_split(path: Path, pictures: PictureSet, *splits: Split) -> None:
     entries = list(
         zip(pictures.digests, pictures.names, named, numbered, pictures.groups.tolist(), strict=True)
     )
-    write_bytes(path.with_suffix(".json"), json.dumps({"format": FORMAT, "pictures": entries}).encode())
+    content = {"format": FORMAT, "why_only_copies": pictures.audit.why_only_copies, "pictures": entries}
+    write_bytes(path.with_suffix(".json"), json.dumps(content).encode())
 
 
 def kept_groups(pictures: PictureSet, *splits: Split) -> np.ndarray:
@@ -83,6 +84,11 @@ def read_entries(run: Path) -> list[Entry]:
         ]
     except (KeyError, TypeError, ValueError, OSError, csv.Error) as error:
         raise EvenmixError(f"{path} or split.csv beside it is damaged. Restore it from a copy.") from error
+
+
+def read_why_only_copies(run: Path) -> str | None:
+    reason = read_versioned_json(run / "split.json", FORMAT).get("why_only_copies")
+    return reason and str(reason)
 
 
 def read_record(run: Path, pictures: PictureSet) -> Record:

@@ -29,7 +29,7 @@ class Tally(Metric):
         self.sums += weight * (measures * targets).sum(dim=1)
 
     def compute(self) -> dict[str, Tensor]:
-        """Averages over classes leave out those without a sample.
+        """Averages over classes leave out those without a sample. A balanced accuracy needs two.
 
         `calibrated_loss` is weighted to the prior, at the best `sharpness`. Mixing makes a network modest and
         long training makes it bold: this judges weights by what they tell apart instead.
@@ -39,10 +39,11 @@ class Tally(Metric):
         samples, right, losses = sums[0], sums[1], sums[2:]
         at_prior = (losses / samples * prior).sum(dim=1) / prior.sum()
         calibrated, best = (at_prior + SHARPNESS_PENALTY * LOG_SHARPNESSES**2 / samples.sum()).min(dim=0)
+        balanced = {"balanced_accuracy": (right / samples).mean()} if len(samples) > 1 else {}
         return {
             "loss": losses[len(losses) // 2].sum() / samples.sum(),
             "accuracy": right.sum() / samples.sum(),
-            "balanced_accuracy": (right / samples).mean(),
+            **balanced,
             "calibrated_loss": calibrated,
             "sharpness": LOG_SHARPNESSES[best].exp(),
         }

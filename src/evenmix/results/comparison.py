@@ -134,7 +134,7 @@ def _notes(rows: list[Row], baseline: Setting, part: str) -> list[str]:
         )
     cases = {
         f"Not paired, because their {part_name} pictures or file names are not the baseline's: "
-        "{}. To compare them with it, use the same data, split and seeds.": [
+        "{}. To compare them with it, use the same data, split, folds and seeds.": [
             row for row in rows if row.verdict == "not paired"
         ],
         f"Only some runs have a partner on the same {part_name} pictures, and the difference uses "

@@ -11,7 +11,7 @@ from evenmix.data.groups.grouping import joined
 from evenmix.data.groups.stated import CHOSEN
 from evenmix.data.pictures import PictureSet
 from evenmix.data.split import splits_of_folds
-from evenmix.data.split_record import read_record
+from evenmix.data.split_record import read_record, read_why_only_copies
 from evenmix.training.config import Config
 
 
@@ -19,7 +19,8 @@ def stored_splits(run: Path, pictures: PictureSet, config: Config) -> tuple[Pict
     """Whether the pictures are still the same is for the run's digest to tell."""
     record = read_record(run, pictures)
     if record.groups.max() >= 0:
-        pictures = replace(pictures, groups=joined(record.groups))
+        audit = replace(pictures.audit, why_only_copies=read_why_only_copies(run))  # weights come and go
+        pictures = replace(pictures, groups=joined(record.groups), audit=audit)
     else:
         audit = replace(pictures.audit, sources=[CHOSEN] * (CHOSEN in pictures.audit.sources), passed_over=[])
         groups = _groups_of_format_1(pictures)

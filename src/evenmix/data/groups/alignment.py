@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from evenmix.data.rows import Rows
+from evenmix.data.rows import Rows, chunks
 
 ANGLES, SCALES = 24, (0.6, 0.71, 0.84, 1.0, 1.19)
 MAX_SHIFT, SHIFTS_ACROSS = 0.43, 9
@@ -45,14 +45,15 @@ class Matches(NamedTuple):
 
 def align(squares: Rows | np.ndarray, pictures: np.ndarray, candidates: np.ndarray) -> Matches:
     """Align each of `pictures` [n] with the most promising of its `candidates` [n, m]."""
-    found = []
-    for start in range(0, len(pictures), CHUNK):
-        own, others = _tensor(squares[pictures[start : start + CHUNK]]), candidates[start : start + CHUNK]
+    shape = len(pictures), min(REFINED, candidates.shape[1])
+    partners, mismatch = np.empty(shape, np.int64), np.empty(shape, np.float32)
+    for rows in chunks(len(pictures), CHUNK):
+        own, others = _tensor(squares[pictures[rows]]), candidates[rows]
         fit, warps = _search(own, _tensor(squares[others]))
-        best = torch.arange(len(own))[:, None], fit.topk(min(REFINED, others.shape[1])).indices
-        partners = torch.from_numpy(others)[best].numpy()
-        found.append((partners, _refine(own, _tensor(squares[partners]), warps[best])[1].numpy()))
-    return Matches(*map(np.concatenate, zip(*found, strict=True)))
+        best = torch.arange(len(own))[:, None], fit.topk(shape[1]).indices
+        partners[rows] = torch.from_numpy(others)[best].numpy()
+        mismatch[rows] = _refine(own, _tensor(squares[partners[rows]]), warps[best])[1].numpy()
+    return Matches(partners, mismatch)
 
 
 def differ_in_places(squares: Rows | np.ndarray, pairs: np.ndarray) -> np.ndarray:
@@ -93,16 +94,16 @@ def turn_invariants(squares: Rows | np.ndarray) -> np.ndarray:
     rings = (-0.5 * ((offsets.abs() - torch.tensor([0.1, 0.3, 0.5])[:, None, None]) / 0.12) ** 2).softmax(-1)
     filters = rings * torch.exp(1j * torch.arange(4)[:, None] * offsets.angle())
     directions = torch.from_numpy(np.random.default_rng(0).standard_normal((21, 256), np.float32))
-    found = []
-    for start in range(0, len(squares), 4 * CHUNK):
-        small = _shrunk(_tensor(squares[start : start + 4 * CHUNK])).flatten(1)
+    found = torch.empty(len(squares), directions.shape[1])
+    for rows in chunks(len(squares), 4 * CHUNK):
+        small = _shrunk(_tensor(squares[rows])).flatten(1)
         deviation, mean = torch.std_mean(small[:, pixels.abs() < 0.9], dim=1, keepdim=True)
         harmonics = torch.einsum("np,crhp->ncrh", (small - mean) / (deviation + 0.1) + 0j, filters)
         means, waves = harmonics[..., :1].real, harmonics[..., 1:]
         phases = waves * waves.roll(1, dims=2).conj()
         local = torch.cat([means, 3 * waves.abs(), 2 * phases.real / (phases.abs().sqrt() + 1e-6)], dim=3)
-        found.append((local.flatten(2) @ directions).amax(dim=1))
-    return torch.cat(found).numpy()
+        found[rows] = (local.flatten(2) @ directions).amax(dim=1)
+    return found.numpy()
 
 
 def _search(own: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:

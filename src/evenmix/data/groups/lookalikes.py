@@ -28,6 +28,7 @@ CANDIDATES = 5  # to align a picture with, from each kind of feature
 CROWD_SHARE, MIN_CROWD = 1 / 6, 3  # of a class, and pictures
 STRAYS = 2  # pictures of one thing that may have a wrong label
 LARGE_CROWD = 30  # pictures
+OUTSIDE_SHARE = 0.1  # the most of a class that lies in no crowd, if its camera is fixed
 JUDGED_PAIRS, DIFFERING_SHARE = 64, 0.7
 MAX_PIECE = 12  # pictures in a small group
 
@@ -146,7 +147,8 @@ def _scenes(
     """`crowds`, with -1 for those that show one thing."""
     is_large = (crowds >= 0) & (np.bincount(crowds + 1)[crowds + 1] > LARGE_CROWD)
     shares = _shares(crowds + 1, labels)
-    uniform_classes = len(np.unique(labels[is_large & (shares > 0.4)]))
+    is_crowded = np.bincount(labels, crowds < 0) <= np.maximum(STRAYS, OUTSIDE_SHARE * np.bincount(labels))
+    uniform_classes = len(np.unique(labels[is_large & (shares > 0.4) & is_crowded[labels]]))
     if uniform_classes >= max(2, len(np.unique(labels)) / 2):  # that is how this set's classes look
         return crowds
     scenes = crowds.copy()

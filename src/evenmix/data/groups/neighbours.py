@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from evenmix.data.rows import Rows
+from evenmix.data.rows import Rows, chunks
 from evenmix.model.linear import principal_axes
 
 NEIGHBOURS = 40
@@ -30,20 +30,17 @@ def nearest_things(features: Rows | np.ndarray, things: np.ndarray, axes: int) -
     vectors = _whitened(features, fitted, axes)
     count = min(NEIGHBOURS, len(stand_ins) - 1)
     others = functional.pad(vectors[stand_ins], (0, 0, 0, -len(stand_ins) % BLOCK))
-    found, cosines = [], []
-    for rows in torch.arange(len(vectors)).split(CHUNK):
+    found, cosines = torch.empty(len(vectors), count, dtype=torch.int64), torch.empty(len(vectors), count)
+    for rows in chunks(len(vectors), CHUNK):
         similar = others @ vectors[rows].T
-        similar[len(stand_ins) :] = similar[own[rows.numpy()], torch.arange(len(rows))] = -2
+        similar[len(stand_ins) :] = similar[own[rows], torch.arange(similar.shape[1])] = -2
         # The nearest lie in the blocks with the highest maxima. Sorting only those is several times faster.
-        maxima = similar.view(-1, BLOCK, len(rows)).amax(dim=1).T
+        maxima = similar.view(-1, BLOCK, similar.shape[1]).amax(dim=1).T
         blocks = maxima.topk(min(count, maxima.shape[1])).indices
         near = (blocks[..., None] * BLOCK + torch.arange(BLOCK)).flatten(1)
         best = similar.T.gather(1, near).topk(count)
-        found.append(near.gather(1, best.indices))
-        cosines.append(best.values)
-    return Neighbours(
-        stand_ins[torch.cat(found).numpy()], (2 - 2 * torch.cat(cosines)).clamp(min=1e-6).sqrt().numpy()
-    )
+        found[rows], cosines[rows] = near.gather(1, best.indices), best.values
+    return Neighbours(stand_ins[found.numpy()], (2 - 2 * cosines).clamp(min=1e-6).sqrt().numpy())
 
 
 def _whitened(features: Rows | np.ndarray, fitted: np.ndarray, axes: int) -> Tensor:
@@ -55,7 +52,7 @@ def _whitened(features: Rows | np.ndarray, fitted: np.ndarray, axes: int) -> Ten
     whitened = len(sample) // PICTURES_PER_AXIS + 1
     energies[whitened:] = energies[:whitened][-1:]
     projection = (vectors / energies.sqrt() / spread[:, None]).float()
-    chunks = (
-        torch.from_numpy(features[start : start + 4096]).float() for start in range(0, len(features), 4096)
-    )
-    return functional.normalize(torch.cat([(chunk - centre.float()) @ projection for chunk in chunks]))
+    projected = torch.empty(len(features), projection.shape[1])
+    for rows in chunks(len(features), 4096):
+        projected[rows] = (torch.from_numpy(features[rows]).float() - centre.float()) @ projection
+    return functional.normalize(projected)

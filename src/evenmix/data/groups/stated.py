@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cache
 
@@ -21,6 +21,7 @@ MANY = 5  # the same, for folders and columns whose names do not say that they a
 
 _UNKNOWN = {"", "-", "?", "-1", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "missing"}
 _SHARD = re.compile(rf"(?:.*[ _-])?(?:{HOLDER.pattern}|batch|part|shard|chunk|fold|set)[ _-]?\d+")
+_ROW_ID = re.compile(r"(?:image|img|picture|photo|file|row|record|sample)?[\W_]*id")
 _EDIT = (
     r"(?:aug(?:ment(?:ed|ation)?)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?|ation)?|crop(?:ped)?|copy"
     r"|zoom(?:ed)?|blur(?:red)?|noise|noisy|bright(?:ness)?|orig(?:inal)?)"
@@ -91,7 +92,11 @@ def _columns(listing: Listing) -> dict[str, list[Hashable]]:
             None if (cell := folded(row.get(heading, ""))) in _UNKNOWN else cell for row in cells
         ]
         is_label = len(set(zip(values, listing.labels, strict=True))) == len(set(listing.labels))
-        if not is_label and (re.search(UNIT, folded(heading)) or len(set(values)) > 2 * MANY):
+        # train.csv and test.csv may each count their rows from 1.
+        known = [pair for pair in zip(values, listing.parts, strict=True) if pair[0] is not None]
+        is_counter = _ROW_ID.fullmatch(folded(heading)) and len(set(known)) == len(known)
+        is_unit, distinct = re.search(UNIT, folded(heading)), len(set(values))
+        if distinct > 1 if is_unit else distinct > 2 * MANY and not (is_label or is_counter):
             found[f"the column {heading}"] = values
     return found
 
@@ -118,16 +123,20 @@ def _folders(listing: Listing) -> list[Hashable]:
     per_class = Counter(label for name, label in set(zip(names, listing.labels, strict=True)) if name)
     # A few folders with plain words for names are more likely kinds within the class.
     is_numbered = all(re.search(r"\d", name) for name in distinct)
-    if np.median([per_class[label] for label in set(listing.labels)]) < (SEVERAL if is_numbered else MANY):
+    typical = np.median([per_class[label] for label in set(listing.labels)])
+    if typical < (SEVERAL if is_numbered else MANY) and not all(map(NUMBERED_UNIT.search, distinct)):
         return []
 
     @cache
     def unit(name: str, label: str, part: str | None) -> Hashable:
         """One name in two classes is one thing, such as a face with two moods, unless there are very few."""
-        place = None if re.search(SUBJECT, name) else (str(listing.root), part)
-        return (place, len(distinct) < 2 * SEVERAL and label, name) if name else None
+        return (_unit(listing, part, name), len(distinct) < 2 * SEVERAL and label) if name else None
 
     return list(map(unit, names, listing.labels, listing.parts))
+
+
+def _unit(listing: Listing, part: str | None, name: str) -> Hashable:
+    return name if re.search(SUBJECT, name) else (str(listing.root), part, name)
 
 
 def _names(listing: Listing) -> dict[str, list[Hashable]]:
@@ -139,19 +148,24 @@ def _names(listing: Listing) -> dict[str, list[Hashable]]:
 
     originals: list[Hashable] = []
     units: list[Hashable] = []
-    marked = set()
+    marked, unmarked_parts = set(), defaultdict(set)
     for name, label, part in zip(listing.names, listing.labels, listing.parts, strict=True):
         parent, file_name = posixpath.split(name)
         stem, marks = _COPY_MARKS.subn("", picture_stem(file_name).casefold())
         originals.append((without_part(parent), label, stem))
         if marks:
             marked.add(originals[-1])
+        else:
+            unmarked_parts[originals[-1]].add(part)
         frame = _FRAME.match(stem)
-        units.append((str(listing.root), part, frame[1] or frame[2]) if frame else None)
-    stems = [one if one in marked else None for one in originals]
+        units.append(_unit(listing, part, frame[1] or frame[2]) if frame else None)
+    stems: list[Hashable] = [  # two parts may each have an original of one name
+        None if one not in marked else (one, part) if len(unmarked_parts[one]) > 1 else one
+        for one, part in zip(originals, listing.parts, strict=True)
+    ]
     return {
         "the stems of their names": _without_classes(stems, listing.labels),
-        "the start of their names": _without_classes(units, listing.labels),
+        "the start of their names": units,
     }
 
 
