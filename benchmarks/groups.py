@@ -27,7 +27,7 @@ from processes import train
 def cropped(image, random, most):
     share = 1 - random.uniform(0, most)
     left, top = random.uniform(0, 1 - share, 2)
-    return image.crop(np.array([left, top, left + share, top + share]) * (image.size * 2))
+    return image.crop(tuple(np.array([left, top, left + share, top + share]) * (image.size * 2)))
 
 
 def turned(image, random, **options):
