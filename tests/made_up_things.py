@@ -31,6 +31,12 @@ def shot(picture, random, gain=1.0):
 EDITS = {
     "cropped": lambda picture, random: cropped(picture, random, 0.25),
     "turned": lambda picture, random: picture.rotate(random.uniform(0, 360), Image.Resampling.BILINEAR),
+    "turned on a larger canvas": lambda picture, random: picture.crop((0, 16, SIDE, SIDE - 16)).rotate(
+        random.uniform(0, 360),
+        Image.Resampling.BILINEAR,
+        expand=True,
+        fillcolor=random.choice(["black", "white"]),
+    ),
     "flipped and cropped": lambda picture, random: ImageOps.flip(cropped(picture, random)),
     "exposed": lambda picture, random: shot(cropped(picture, random, 0.05), random, random.uniform(0.4, 1.4)),
     "faded": lambda picture, random: ImageEnhance.Color(picture).enhance(random.uniform(0, 0.5)),

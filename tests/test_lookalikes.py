@@ -6,6 +6,8 @@ import torch
 from PIL import Image
 from scipy.spatial.distance import cdist
 
+from evenmix.data.canvas import turned_photo
+from evenmix.data.decode import squash
 from evenmix.data.groups import neighbours
 from evenmix.data.groups.alignment import align, turn_invariants
 from evenmix.data.options import DataOptions
@@ -168,6 +170,22 @@ def test_alignment_tells_a_turned_crop_from_other_pictures(random):
     partners, mismatch = align(squares, np.arange(20), np.tile(np.arange(20, 40), (20, 1)))
     is_true = partners == np.arange(20, 40)[:, None]
     assert is_true.sum() == 20 and mismatch[is_true].max() < 0.2 < 0.4 < mismatch[~is_true].min()
+
+
+def test_a_photo_on_a_larger_canvas_is_turned_back_and_other_pictures_are_left(random):
+    def within(picture):
+        return turned_photo(picture, squash(picture, 96))
+
+    for number in range(30):
+        photo = thing(number).resize((random.integers(250, 400), 200))
+        assert within(photo) is within(photo.rotate(random.uniform(0, 360))) is None
+        found = within(photo.rotate(90 * number + random.uniform(15, 75), expand=True))
+        assert found.size == pytest.approx(photo.size, rel=0.07)
+        errors = [
+            np.abs(squash(found.rotate(turn), 12) - 1.0 * squash(photo, 12)).mean() for turn in (0, 180)
+        ]
+        assert min(errors) < 8
+    assert within(Image.new("RGB", (50, 40))) is None
 
 
 def test_the_invariants_ignore_right_angles_and_mirrors(random):

@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
+from evenmix.data.canvas import turned_photo
 from evenmix.data.decode import UnreadablePicture, open_picture, read_header, squash
 from evenmix.data.rows import Rows, RowStore
 from evenmix.terminal import progress_bar
@@ -37,7 +38,7 @@ class Decoded:
     pixels: Rows
     thumbnails: Rows  # squashed, as the previews are
     previews: Rows
-    squares: Rows  # the middle, unsquashed and grey
+    squares: Rows  # the middle of each preview, unsquashed and grey
     headers: Rows  # of the type HEADER
 
 
@@ -79,13 +80,16 @@ def decode_files(files: Sequence[Path], size: int) -> Decoded:
 def _small_forms(file: Path, image: Image.Image) -> tuple[np.ndarray, ...]:
     """The thumbnail, the preview, the square and the header."""
     preview = squash(image, PREVIEW_SIDE)
-    left, top = (PREVIEW_SIDE * (1 - min(image.size) / side) / 2 for side in image.size)
+    if photo := turned_photo(image, preview):
+        preview = squash(photo, PREVIEW_SIDE)
+    sides = (photo or image).size
+    left, top = (PREVIEW_SIDE * (1 - min(sides) / side) / 2 for side in sides)
     middle = left, top, PREVIEW_SIDE - left, PREVIEW_SIDE - top
     square = (
         Image.fromarray(preview).convert("L").resize((SQUARE_SIDE,) * 2, Image.Resampling.BILINEAR, middle)
     )
-    file_format, sides = read_header(file)
-    width, height = sorted(sides, reverse=image.width > image.height)  # as it is shown, upright
+    file_format, stored = read_header(file)
+    width, height = sorted(stored, reverse=image.width > image.height)  # as it is shown, upright
     header = np.array((width, height, file_format), HEADER)
     return squash(image, THUMBNAIL_SIDE), preview, np.asarray(square), header
 
