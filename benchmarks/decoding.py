@@ -38,7 +38,7 @@ def empty_cache() -> Iterator[None]:
 
 def time_evenmix(folder: Path, size: int) -> float:
     started = time.perf_counter()
-    options = DataOptions(root=str(folder), size=size)
+    options = DataOptions(root=str(folder), size=size, group_similar=False)  # groups.py times look-alikes
     split_pictures(load_pictures(options), options, seed=0)
     return time.perf_counter() - started
 
