@@ -20,9 +20,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from evenmix.data.decode import read_picture
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import load_pictures
+from evenmix.data.pixels.decode import read_picture
 from evenmix.data.split import split_pictures
 from evenmix.data.synthetic import draw_pictures
 

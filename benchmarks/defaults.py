@@ -11,14 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from evenmix.data.dealing import Split, assign_folds
+from evenmix.config.compose import compose, for_hydra, hydra_session, to_config
 from evenmix.data.pictures import load_pictures
 from evenmix.data.split import split_pictures
-from evenmix.model.hardware import choose_hardware, keep_freed_memory
-from evenmix.training.compose import compose, hydra_session, to_config
-from evenmix.training.fitting import Fitter
-from evenmix.training.folder import RunFolder
-from evenmix.training.overrides import for_hydra
+from evenmix.data.stratify import Split, assign_folds
+from evenmix.hardware import choose_hardware
+from evenmix.process import tune_process
+from evenmix.training.run import Fitter
 
 FOLDS = 4
 
@@ -26,10 +25,9 @@ FOLDS = 4
 def held_out_scores(settings):
     """Balanced accuracy and class-balanced log loss."""
     with hydra_session():
-        composed = compose(for_hydra(settings, sweep=False))
-        config = to_config(composed, composed.hydra)
+        config = to_config(compose(for_hydra(settings)))
     pictures = load_pictures(config.data)
-    split, fitter = split_pictures(pictures, config.data, 0), Fitter(config, pictures, choose_hardware())
+    split = split_pictures(pictures, config.data, 0)
     pool = np.union1d(split.train, split.val)
     labels, groups = pictures.labels[pool], pictures.groups[pool]
     folds, found = assign_folds(labels, groups, FOLDS, 1), np.empty((len(pool), len(pictures.classes)))
@@ -38,15 +36,16 @@ def held_out_scores(settings):
         validates = assign_folds(labels[rest], groups[rest], 8, 1) == 0
         inner = Split(pool[rest[~validates]], pool[rest[validates]], pool[folds == fold])
         with tempfile.TemporaryDirectory() as scratch:
-            network = fitter.fit(inner, RunFolder(Path(scratch)).fit_files()).network
-        found[folds == fold] = fitter.predict(network, inner.test).probabilities
+            fitter = Fitter(config, pictures, choose_hardware(), Path(scratch), loggers=[])
+            network = fitter.fit(inner).network
+        found[folds == fold] = fitter.predict(network, inner.test)
     weights = 1 / np.bincount(labels)[labels]
     surprises = -np.log(found[np.arange(len(pool)), labels] + 1e-9)
     return np.average(found.argmax(axis=1) == labels, weights=weights), np.average(surprises, weights=weights)
 
 
 if __name__ == "__main__":
-    keep_freed_memory()
+    tune_process()
     shared, *variants = sys.argv[1:]
     for variant in variants:
         print(

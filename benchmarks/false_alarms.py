@@ -14,8 +14,8 @@ from itertools import product
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from evenmix.results.comparison import judge
-from evenmix.results.significance import margin_from_pictures, margin_from_scores
+from evenmix.results.compare.differences import judge
+from evenmix.results.compare.significance import margin_from_pictures, margin_from_scores
 
 CLASS_SIZES = {
     "weather": [300, 214, 253, 354],

@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from evenmix.data.decode import open_picture
 from evenmix.data.groups import appearance, lookalikes  # noqa: F401  (a run imports torch in any case)
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import load_pictures
-from evenmix.data.reading import decode_files
-from evenmix.data.sources import find_pictures
-from evenmix.model.hardware import keep_freed_memory
+from evenmix.data.pixels.decode import open_picture
+from evenmix.data.pixels.store import decode_files
+from evenmix.data.sources.find import find_pictures
+from evenmix.process import tune_process
 from processes import train
 
 
@@ -93,7 +93,7 @@ def main():
     parser.add_argument("--copies", type=int, default=100)
     parser.add_argument("--sheets", type=Path)
     arguments = parser.parse_args()
-    keep_freed_memory()
+    tune_process()
     for places in arguments.sets:
         data = dict(zip(["root", "test"], places.split("+"), strict=False))
         with tempfile.TemporaryDirectory() as name:

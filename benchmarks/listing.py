@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 from evenmix.data.options import DataOptions
-from evenmix.data.sources import find_pictures
-from evenmix.spreadsheet import write_csv
+from evenmix.data.sources.find import find_pictures
+from evenmix.files import write_csv
 
 PICTURES, CLASSES, REPEATS = 25_000, 50, 5
 

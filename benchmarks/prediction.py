@@ -64,8 +64,8 @@ def median_seconds(work, repeats):
 
 def main():
     import evenmix
-    from evenmix.data.sources import list_pictures
-    from evenmix.places import model_folder
+    from evenmix.data.sources.find import list_pictures
+    from evenmix.run_folder import model_folder
 
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

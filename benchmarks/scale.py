@@ -54,10 +54,10 @@ def draw(folder, count):
 
 
 def head_alone(count, classes, scratch):
-    from evenmix.model.hardware import keep_freed_memory
-    from evenmix.model.head import fit_head
+    from evenmix.model.heads.fitted import fit_head
+    from evenmix.process import tune_process
 
-    keep_freed_memory()
+    tune_process()
     rng, width = np.random.default_rng(0), 7104  # the features of `best`
     labels, centres = np.arange(count) % classes, 0.1 * rng.standard_normal((classes, width), np.float32)
     features = np.memmap(scratch / "features", np.float32, "w+", shape=(count, width))

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from evenmix.storage import cache_folder
+from evenmix.data.cache import cache_folder
 from processes import train
 
 FLIPPED, INSPECTED = 0.05, 0.07  # shares of the training pictures

@@ -12,7 +12,7 @@ import time
 from processes import python
 
 COMMAND = "from evenmix.cli import main; main()"
-WITHOUT = "from evenmix.model import winograd; winograd.pays_off = lambda *_, **__: False; "
+WITHOUT = "from evenmix.backbones import winograd; winograd.pays_off = lambda *_, **__: False; "
 
 
 def seconds(script):

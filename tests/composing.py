@@ -2,15 +2,13 @@
 
 import pytest
 
+from evenmix.config.compose import compose, for_hydra, hydra_session, to_config
 from evenmix.errors import EvenmixError
-from evenmix.training.compose import compose, hydra_session, to_config
-from evenmix.training.overrides import for_hydra
 
 
 def settings(*typed):
     with hydra_session():
-        composed = compose(for_hydra(typed, sweep=False))
-        return to_config(composed, composed.hydra)
+        return to_config(compose(for_hydra(typed)))
 
 
 def refusal(*typed):

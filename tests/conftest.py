@@ -29,9 +29,9 @@ def tinted(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def published_weights():
+    from evenmix.backbones.zoo import fetch_weights
     from evenmix.data.groups.appearance import BACKBONE
     from evenmix.errors import EvenmixError
-    from evenmix.model.weights import fetch_weights
 
     try:
         return fetch_weights(BACKBONE)
@@ -42,6 +42,4 @@ def published_weights():
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing the figures takes most of a small run's time."""
-    import evenmix.inference.evaluate  # so that it does not import the stand-in, and keep it
-
-    monkeypatch.setattr(evenmix.results.report, "write_results", lambda *_: None)
+    monkeypatch.setattr("evenmix.results.report.write_report", lambda *_: None)

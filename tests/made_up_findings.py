@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from evenmix.data.audit import Audit
-from evenmix.data.dealing import Split
 from evenmix.data.pictures import PictureSet
+from evenmix.data.stratify import Split
 from evenmix.results.findings import Findings, MixedSamples, Predictions
 from evenmix.results.metrics import score
 

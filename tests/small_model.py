@@ -10,8 +10,8 @@ from PIL import Image
 
 from evenmix.cli import main
 from evenmix.data.synthetic import draw_pictures
-from evenmix.inference.saved import save_model
 from evenmix.model.network import Blueprint, Network
+from evenmix.model.saved import save_model
 
 CLASSES = ["cat", "dog", "żółw"]
 SIZE = 32

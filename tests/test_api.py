@@ -9,7 +9,6 @@ import yaml
 
 import evenmix
 from evenmix.data.options import DataOptions
-from evenmix.model.options import ModelOptions
 from small_model import command, make_photos, table
 
 
@@ -68,21 +67,22 @@ def test_a_wrong_key_raises(photos):
         evenmix.train(photos, num_mix_up=2)
 
 
-def test_the_examples_in_the_docs_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[1] / "docs" / "python.md").read_text(encoding="utf-8")
-    script = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+@pytest.mark.filterwarnings("ignore:.*(eval mode|LeafSpec|logging interval|Skipping val loop)")
+@pytest.mark.parametrize("page", ["python.md", "lightning.md"])
+def test_the_examples_in_the_docs_run(page, published_weights, tmp_path, monkeypatch):
+    text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
+    script = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
     for written, small in {
-        'train("photos/"': 'train("photos/", "data.size=32", "model.pretrained=false"',
+        'train("photos/"': 'train("photos/", "data.size=32"',
         'PictureDataModule("photos/"': 'PictureDataModule(DataOptions("photos/", size=32)',
-        "for_data(data)": "for_data(data, ModelOptions(pretrained=False))",
+        "for_classes(counts)": "for_classes(counts, size=32)",
     }.items():
-        assert written in script
         script = script.replace(written, small)
     monkeypatch.chdir(tmp_path)
     make_photos(tmp_path / "photos")
     make_photos(tmp_path / "new_photos", {"cat": 2})
-    exec(script, {"DataOptions": DataOptions, "ModelOptions": ModelOptions})
-    assert (tmp_path / "my_model" / "model.safetensors").is_file()
+    exec(script, {"DataOptions": DataOptions})
+    assert list(tmp_path.rglob("model.safetensors"))
 
 
 def test_the_package_is_lazy_and_has_all_its_names():

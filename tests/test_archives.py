@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from evenmix.data import archives
-from evenmix.data.sources import list_pictures
+from evenmix.data.sources import archives
+from evenmix.data.sources.find import list_pictures
 from evenmix.errors import EvenmixError
 from test_layouts import found
 

@@ -11,7 +11,7 @@ import pytest
 
 import evenmix
 from evenmix import cli
-from evenmix.terminal import show_log
+from evenmix.console import show_log
 from small_model import command, make_photos, refusal
 
 
@@ -116,6 +116,10 @@ def test_audit_takes_the_data_settings(tmp_path, monkeypatch):
     columns = ["--column", "file=a", "--column", "label=c"]
     command("audit", "t.csv", "--pictures", "photos/dog", *columns, "--output", "a.json")
     assert json.loads((tmp_path / "a.json").read_bytes())["class_counts"] == {"p": 2, "q": 1}
+    command(
+        "audit", "t.csv", "data.columns={file:a,label:b}", "--output", "a.json", "data.pictures=photos/dog"
+    )
+    assert json.loads((tmp_path / "a.json").read_bytes())["class_counts"] == {"x": 1, "y": 2}
 
 
 def test_compare_without_a_run(tmp_path, capsys):

@@ -12,9 +12,9 @@ import yaml
 from sklearn.metrics import balanced_accuracy_score
 
 from evenmix.errors import EvenmixError
+from evenmix.files import write_csv
 from evenmix.results.compare import compare_runs
-from evenmix.results.compare_plot import plot_comparison
-from evenmix.spreadsheet import write_csv
+from evenmix.results.compare.plot import plot_comparison
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -111,7 +111,7 @@ def test_labels_name_what_differs_and_no_more(tmp_path, no_page, settings, expec
 
 
 def test_a_narrow_terminal_keeps_each_key_and_value_whole(tmp_path, no_page, capsys, monkeypatch):
-    monkeypatch.setattr("evenmix.terminal.console._width", 80)
+    monkeypatch.setattr("evenmix.console.console._width", 80)
     write_sweep(tmp_path, [{}, {"numMixUp": 2, "balance": OVERSAMPLE}], range(5))
     compare_runs([tmp_path])
     assert "balance=oversample" in capsys.readouterr().out.split()
@@ -228,7 +228,7 @@ def test_users_text_stays_text(tmp_path, capsys):
 def test_two_keys_plot_the_number_along_the_axis(tmp_path, no_page):
     settings = [{"numMixUp": n, "balance": {"name": name}} for name in "abcd" for n in (4, 1, 2)]
     scores = write_sweep(tmp_path, settings).reshape(4, 3)
-    axes = plot_comparison(compare_runs([tmp_path]), str).axes[0]
+    axes = plot_comparison(compare_runs([tmp_path])).axes[0]
     lines, names = axes.get_legend_handles_labels()
     assert (axes.get_xlabel(), names) == ("numMixUp", [f"balance={name}" for name in "abcd"])
     assert lines[1].get_xdata() == pytest.approx([1, 2, 4], abs=0.2)
@@ -265,7 +265,7 @@ def test_the_plot_draws_the_interval_of_the_table(tmp_path, no_page):
     write_sweep(tmp_path, [{"numMixUp": 1, "recall": 1.1}, {"numMixUp": 2, "recall": 0.05}], groups=4)
     comparison = compare_runs([tmp_path])
     low, high = comparison.rows[1].interval
-    (bar,) = plot_comparison(comparison, str).axes[1].containers
+    (bar,) = plot_comparison(comparison).axes[1].containers
     assert low == -1
     assert bar.lines[2][0].get_segments()[0][:, 1] == pytest.approx([-100, 100 * high])
 

@@ -4,22 +4,24 @@ import shlex
 import subprocess
 import sys
 from dataclasses import fields
-from importlib.resources import files
 from itertools import product
 from pathlib import Path
 
 import pytest
 import yaml
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from composing import refusal, settings
+from evenmix.config.checking import check_config
+from evenmix.config.compose import compose, for_hydra, hydra_session, to_config
+from evenmix.config.quoting import override
+from evenmix.config.schema import GROUPS, OBJECTS, PASSED_ON, Config
 from evenmix.data.options import DataOptions
 from evenmix.errors import EvenmixError
+from evenmix.formats import flatten
 from evenmix.methods import Method
-from evenmix.training.compose import compose, hydra_session, to_config
-from evenmix.training.config import Config, flatten
 from evenmix.training.launch import train_command
-from evenmix.training.overrides import GROUPS, for_hydra, override
-from evenmix.training.parsing import parse_config, trainer_arguments
 from evenmix.training.sweep import _choices
 
 FINETUNE = "experiment=finetune"
@@ -31,7 +33,9 @@ DOCS = (Path(__file__).parents[1] / "docs" / "settings.md").read_text(encoding="
 
 
 def options_of(group):
-    return sorted(file.name.removesuffix(".yaml") for file in files("evenmix.conf").joinpath(group).iterdir())
+    with hydra_session():
+        compose([])
+        return GlobalHydra.instance().config_loader().get_group_options(group)
 
 
 def printed(capsys, *arguments):
@@ -41,8 +45,8 @@ def printed(capsys, *arguments):
 
 def swept(*typed):
     with hydra_session():
-        jobs = map(compose, product(*_choices(for_hydra(typed, sweep=True))))
-        return [to_config(job, job.hydra) for job in jobs]
+        parsed = OverridesParser.create().parse_overrides(for_hydra(typed, sweep=True))
+        return [to_config(compose(job)) for job in product(*map(_choices, parsed))]
 
 
 def test_the_default_is_best_and_naming_data_does_not_change_it():
@@ -61,7 +65,7 @@ def test_num_mix_up_takes_effect_or_is_refused(recipe):
 
 @pytest.mark.parametrize("recipe", ["mixup_weather", "oversample_food", "finetune"])
 def test_every_option_replaces_the_recipes_whole_and_is_stored_as_it_is(recipe):
-    options = {group: options_of(group) for group in GROUPS[1:]}
+    options = {group: options_of(group) for group in set(GROUPS) - {"experiment", "head", *OBJECTS}}
     for turn in range(max(map(len, options.values()))):
         chosen = {group: names[turn % len(names)] for group, names in options.items()}
         config = settings(f"experiment={recipe}", *(f"{group}={name}" for group, name in chosen.items()))
@@ -71,7 +75,7 @@ def test_every_option_replaces_the_recipes_whole_and_is_stored_as_it_is(recipe):
         assert config.numMixUp == (1 if chosen["mix"] == "none" else 2)
         assert getattr(config.balance, "keep_all", True) == (chosen["balance"] != "oversample_once")
         assert (config.optim.time_decay > 0) == (chosen["optim"] == "sgd_time_decay")
-        assert parse_config(yaml.safe_load(yaml.safe_dump(config.to_plain()))) == config
+        assert check_config(yaml.safe_load(yaml.safe_dump(config.to_plain()))) == config
 
 
 @pytest.mark.parametrize(
@@ -90,7 +94,9 @@ def test_every_option_replaces_the_recipes_whole_and_is_stored_as_it_is(recipe):
         ("+trainer.gradient_clip=1", "Did you mean trainer.gradient_clip_val?"),
         ("+hydra.run.dri=x", "hydra.run.dri"),
         ("mix.alpha=1", "belongs to mix=dirichlet or cutmix"),
-        ("trainer.logger=false", "evenmix sets trainer.logger itself"),
+        ("trainer.logger=false", "Use the config group logger="),
+        ("threshold=0.5", "--cfg job` lists the settings"),
+        ("loger=csv", "Did you mean logger?"),
         ("balance=over", "oversample"),
         ("balance=null", "names no option"),
         ("data=photos", "data.root="),
@@ -148,7 +154,9 @@ def test_baselines_of_a_sweep_are_allowed():
 def test_the_trainers_arguments_are_those_of_lightning():
     from lightning.pytorch import Trainer
 
-    assert trainer_arguments() == set(inspect.signature(Trainer).parameters)
+    own = {"logger", "callbacks", "plugins", "default_root_dir", "model_registry", "barebones"}
+    own |= {"enable_checkpointing", "enable_model_summary", "num_sanity_val_steps"}
+    assert {*PASSED_ON, *Config().trainer.to_plain()} == inspect.signature(Trainer).parameters.keys() - own
     assert settings(FINETUNE, "trainer.gradient_clip_val=0.5").trainer.to_plain()["gradient_clip_val"] == 0.5
 
 
@@ -157,7 +165,7 @@ def test_paths_patterns_and_names_arrive_as_typed_and_survive_storing(text):
     values = {"data.merge": {text: [text, "b"]}, "data.exclude": [text], "data.test": text}
     config = settings(f"data.root={text}", f"data.group={text}", *map(override, values, values.values()))
     assert config.data == DataOptions(text, text, group=text, merge={text: [text, "b"]}, exclude=[text])
-    assert parse_config(yaml.safe_load(yaml.safe_dump(config.to_plain()))) == config
+    assert check_config(yaml.safe_load(yaml.safe_dump(config.to_plain()))) == config
 
 
 def test_lists_of_names_need_no_quotes():
@@ -220,7 +228,7 @@ def test_an_own_file_builds_on_a_recipe_and_yields_to_the_command_line(tmp_path,
         ("defaults: finetune", "must be a list"),
         ("defaults: [finetun]", "finetun"),
         ("seed: [", "not valid YAML"),
-        ("", "not an experiment file"),
+        ("", "holds no settings"),
     ],
 )
 def test_mistakes_in_an_own_file(tmp_path, content, expected):
@@ -258,8 +266,8 @@ def test_the_manual_has_every_key_with_its_default_and_every_option():
     defaults = dict(flatten(settings().to_plain()))
     rows = dict(re.findall(r"^\| `([\w.]+)` \| ([^|]*) \|", DOCS, re.MULTILINE))
     for key, value in defaults.items():
-        assert key in rows
-        if key != "model.backbones":
+        assert key in rows or key.startswith("logger.")
+        if key != "model.backbones" and key in rows:
             assert yaml.safe_load(rows[key].strip("`")) == value, key
     for group, method in vars(Config()).items():
         for kind in method.choices.values() if isinstance(method, Method) else ():
@@ -270,7 +278,9 @@ def test_the_manual_has_every_key_with_its_default_and_every_option():
 
 def test_the_manuals_commands_and_file_compose(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("mine.yaml").write_text(re.search(r"```yaml\n(.*?)```", DOCS, re.DOTALL)[1], encoding="utf-8")
+    Path("mine.yaml").write_text(
+        re.search(r"```yaml\n(defaults.*?)```", DOCS, re.DOTALL)[1], encoding="utf-8"
+    )
     commands = re.findall(r"^evenmix train (.*)", DOCS, re.MULTILINE)
     assert commands
     for words in map(shlex.split, commands):

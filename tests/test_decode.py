@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from evenmix.data.decode import UnreadablePicture, read_picture
+from evenmix.data.pixels.decode import UnreadablePicture, read_picture
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from evenmix.data import downloads
-from evenmix.data.sources import list_pictures
+from evenmix.data.sources import downloads
+from evenmix.data.sources.find import list_pictures
 from evenmix.errors import EvenmixError
 from test_archives import LABELS, PETS, zipped
 from test_layouts import found

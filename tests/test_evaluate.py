@@ -39,7 +39,7 @@ def network(run, photos):
 
 @pytest.fixture
 def without_figures(monkeypatch):
-    monkeypatch.setattr("evenmix.inference.evaluate.write_results", lambda *_, **__: None)
+    monkeypatch.setattr("evenmix.results.report.write_report", lambda *_, **__: None)
 
 
 def counts(folder):
@@ -98,7 +98,7 @@ def test_training_pictures_are_pointed_out(run, photos, tmp_path, capsys, withou
     options = DataOptions(root=str(photos), size=32)
     pictures = load_pictures(options)
     split = split_pictures(pictures, options, seed=0)
-    write_split(run / "split.csv", pictures, split)
+    write_split(run, pictures, split)
     command("evaluate", run, photos, "--output", run / "check")
     assert f"trained on {len(split.train)} of these 21" in capsys.readouterr().err
     (run / "config.yaml").write_text("format: 1\nrefit: true\ndata: {merge: {}, exclude: []}")

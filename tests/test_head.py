@@ -4,9 +4,10 @@ import torch
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from evenmix.model import head as head_module
-from evenmix.model.head import fit_head
-from evenmix.model.linear import logistic_path, principal_axes, ridge_path
+from evenmix.model.heads import fitted as head_module
+from evenmix.model.heads.fitted import fit_head
+from evenmix.model.linear import logistic_path, ridge_path
+from evenmix.pca import principal_axes
 
 
 def gaussians(counts, width=8, gap=1.5, seed=0):

@@ -7,9 +7,9 @@ import unicodedata
 import pytest
 from PIL import Image
 
-from evenmix.data import files
 from evenmix.data.options import DataOptions
-from evenmix.data.sources import find_pictures, list_pictures
+from evenmix.data.sources import scan as files
+from evenmix.data.sources.find import find_pictures, list_pictures
 from evenmix.errors import EvenmixError
 
 

@@ -6,12 +6,12 @@ import torch
 from PIL import Image
 from scipy.spatial.distance import cdist
 
-from evenmix.data.canvas import turned_photo
-from evenmix.data.decode import squash
 from evenmix.data.groups import neighbours
 from evenmix.data.groups.alignment import align, turn_invariants
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import inspect_pictures, load_pictures
+from evenmix.data.pixels.canvas import turned_photo
+from evenmix.data.pixels.decode import squash
 from made_up_things import EDITS, cropped, document, save, scratched, shot, thing
 
 pytestmark = pytest.mark.usefixtures("published_weights")

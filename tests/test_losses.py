@@ -9,8 +9,7 @@ from torchvision.ops import sigmoid_focal_loss
 
 from evenmix.data.balance import Balancing
 from evenmix.model.linear import minimise
-from evenmix.model.losses import BalancedSoftmax, ClassWeighted, Focal, Loss
-from evenmix.model.prior import model_prior
+from evenmix.model.losses import BalancedSoftmax, ClassWeighted, Focal, Loss, model_prior
 
 COUNTS = np.array([400, 100, 25])
 EXCESS = torch.tensor(3 * COUNTS / COUNTS.sum(), dtype=torch.float32)

@@ -5,10 +5,9 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics as reference
 
+from evenmix.results.findings import class_shares, weakest_classes
 from evenmix.results.intervals import accuracy_interval, balanced_accuracy_interval
-from evenmix.results.metrics import score
-from evenmix.results.selection import class_shares, confusion, weakest_classes
-from evenmix.results.tradeoffs import tradeoff
+from evenmix.results.metrics import confusion, score, tradeoff
 
 
 def guesses(seed, classes=4, count=200):

@@ -14,17 +14,16 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 
+from evenmix.backbones.frozen import FrozenBackbone
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import load_pictures
 from evenmix.data.synthetic import draw_pictures
 from evenmix.errors import EvenmixError
-from evenmix.model import features
-from evenmix.model.building import fit_network_head, new_network
-from evenmix.model.frozen import FrozenBackbones
-from evenmix.model.hardware import Hardware, choose_hardware
+from evenmix.hardware import Hardware, choose_hardware
+from evenmix.model.build import find_weights, new_network, start_head
 from evenmix.model.network import Blueprint, Network
 from evenmix.model.options import ModelOptions
-from evenmix.model.weights import find_weights
+from evenmix.model.predictor import Predictor
 
 CPU = Hardware(torch.device("cpu"), "32-true")
 PIXELS = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
@@ -139,7 +138,7 @@ def test_threads_can_share_a_network():
 
 def test_a_frozen_transformer_in_bf16_is_near_its_float32_self():
     network = network_of("test_vit")
-    found = FrozenBackbones(network.parts, CPU.device, torch.bfloat16)(torch.from_numpy(PIXELS))
+    found = torch.from_numpy(FrozenBackbone(network.parts[0], replace(CPU, precision="bf16-mixed"))(PIXELS))
     torch.testing.assert_close(found, network.parts[0](BATCH), atol=0.05, rtol=0.02)
 
 
@@ -196,13 +195,13 @@ def test_weights_that_are_tied_to_a_size_name_it(tmp_path):
 def test_layers_that_nothing_would_read_are_refused(pictures, name, head):
     options = ModelOptions([name], pretrained=False, head=head, layers_per_stage=2)
     with pytest.raises(EvenmixError, match="only on a ResNet with a fitted head"):
-        new_network(options, pictures, np.ones(3) / 3, 0)
+        new_network(options, pictures.classes, np.ones(3) / 3, 32, 0)
 
 
 def test_missing_weights_stop_the_run(tmp_path):
     with pytest.raises(EvenmixError, match="There is no file"):
         find_weights(ModelOptions(weights=[str(tmp_path / "w.pth")]))
-    script = "from evenmix.model.weights import *; find_weights(ModelOptions())"
+    script = "from evenmix.model.build import *; find_weights(ModelOptions())"
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], env=offline, capture_output=True, text=True)
     assert "EvenmixError: Cannot download the weights of resnet18.tv_in1k" in done.stderr
@@ -215,12 +214,13 @@ def test_frozen_features_are_the_networks_own_and_the_fitted_head_reads_them(pic
             for values in (norm.weight.data, norm.bias.data, norm.running_mean, norm.running_var):
                 values.uniform_(0.5, 1.5)
     batch = torch.from_numpy(pictures.pixels[everything]).permute(0, 3, 1, 2)
-    found = features.extract(network, pictures, everything, CPU, cached=True)
-    fit_network_head(network, pictures, everything, CPU, seed=0)
+    predictor = Predictor(network, CPU, cached=True)
+    found = predictor.features(pictures, everything)
+    start_head("fitted", predictor, pictures, everything, seed=0)
     with torch.no_grad():
         np.testing.assert_allclose(found[:], torch.cat([part(batch) for part in network.parts], 1), atol=1e-3)
         np.testing.assert_allclose(
-            features.probabilities(network, found, 21), network(batch).softmax(1), atol=1e-3
+            predictor.probabilities(pictures, everything), network(batch).softmax(1), atol=1e-3
         )
 
 
@@ -228,16 +228,16 @@ def test_the_feature_cache_goes_by_content_weights_size_and_precision(
     photos, pictures, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("EVENMIX_CACHE", str(tmp_path))
-    computed, compute = [], features._compute
+    computed, compute = [], FrozenBackbone.in_batches
     monkeypatch.setattr(
-        features, "_compute", lambda *given: computed.append(len(given[2])) or compute(*given)
+        FrozenBackbone, "in_batches", lambda *given: computed.append(len(given[2])) or compute(*given)
     )
 
     def work(network, source=pictures, count=21, hardware=CPU):
         computed.clear()
-        rows = features.extract(network, source, np.arange(count), hardware, cached=True)[:]
+        rows = Predictor(network, hardware, cached=True).features(source, np.arange(count))[:]
         done = sum(computed)
-        assert (rows == features.extract(network, source, np.arange(count), hardware, cached=False)[:]).all()
+        assert (rows == Predictor(network, hardware).features(source, np.arange(count))[:]).all()
         return done
 
     network = network_of("test_resnet")
@@ -251,7 +251,10 @@ def test_the_feature_cache_goes_by_content_weights_size_and_precision(
 
     torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "w.pth")
     options = ModelOptions(["test_resnet"], [str(tmp_path / "w.pth")])
-    assert [work(new_network(options, pictures, np.ones(3) / 3, seed)) for seed in (0, 1)] == [21, 0]
+    assert [work(new_network(options, pictures.classes, np.ones(3) / 3, 32, seed)) for seed in (0, 1)] == [
+        21,
+        0,
+    ]
 
 
 @pytest.fixture
@@ -289,7 +292,7 @@ def test_the_hardware_decides_device_and_precision(machine, has, asked, device, 
 
 @pytest.mark.parametrize(
     ("asked", "message"),
-    [(("mps",), "one of: cuda, cpu"), (("cuda", "auto", 1), "1 CUDA"), (("cpu", 64), "32-true")],
+    [(("mps",), "one of: cuda, cpu"), (("cuda", "auto", 1), "1 CUDA"), (("cpu", 64), "32, bf16, 16")],
 )
 def test_hardware_that_is_not_there_is_refused(machine, asked, message):
     machine(cards=[(9, 0)])

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import nbformat
@@ -10,9 +11,13 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_is_stored_clean_and_runs_without_warnings(path, tmp_path, monkeypatch):
+def test_a_notebook_is_stored_with_figures_and_runs_without_warnings(path, tmp_path, monkeypatch):
     notebook = nbformat.read(path, as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
+    stored = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in stored) >= 2
+    assert not re.search(
+        r"\s/\w+/\w", " ".join(output.get("text", "") for output in stored)
+    )  # a machine's path
     monkeypatch.setenv("EVENMIX_PHOTOS", str(make_photos(tmp_path / "photos", {"a": 20, "$b^$": 10})))
     monkeypatch.setenv("EVENMIX_SIZE", "32")
     monkeypatch.setenv("EVENMIX_EPOCHS", "1")

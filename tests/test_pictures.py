@@ -10,11 +10,11 @@ from PIL import Image, ImageOps
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from evenmix.data import reading
-from evenmix.data.decode import read_picture
-from evenmix.data.groups.copies import connect
+from evenmix.data.groups.partitions import connect
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import load_pictures
+from evenmix.data.pixels import store
+from evenmix.data.pixels.decode import read_picture
 from evenmix.data.synthetic import SAMPLE_COUNTS, draw_pictures
 from evenmix.errors import EvenmixError
 
@@ -39,7 +39,7 @@ def assert_right_pixels(pictures):
 
 
 def test_changes_are_seen_and_cost_only_their_own_decoding(root, monkeypatch):
-    monkeypatch.setattr(reading, "SETTLING_NS", -1)
+    monkeypatch.setattr(store, "SETTLING_NS", -1)
     edited = root / "ant/flat.bmp"
     Image.new("RGB", (8, 8), "red").save(edited)
     assert_right_pixels(load(root))
@@ -50,22 +50,22 @@ def test_changes_are_seen_and_cost_only_their_own_decoding(root, monkeypatch):
     Image.new("RGB", (8, 8), "green").save(root / "bee/new.png")
     (root / "cow/00000.jpg").unlink()
     (root / "ant/00000.jpg").rename(root / "cow/moved.jpg")
-    opened, open_picture = [], reading.open_picture
+    opened, open_picture = [], store.open_picture
     monkeypatch.setattr(
-        reading, "open_picture", lambda file, sizes: opened.append(file.name) or open_picture(file, sizes)
+        store, "open_picture", lambda file, sizes: opened.append(file.name) or open_picture(file, sizes)
     )
     pictures = load(root)
     assert len(pictures) == 19
     assert_right_pixels(pictures)
     assert sorted(opened) == ["flat.bmp", "new.png"]
 
-    monkeypatch.setattr(reading, "_digest", None)
+    monkeypatch.setattr(store, "_digest", None)
     assert load(root).digests == pictures.digests
 
 
 def test_rows_stay_in_step_over_many_batches(root, monkeypatch):
-    monkeypatch.setattr(reading, "BATCH_BYTES", 1)
-    monkeypatch.setattr(reading, "MAX_THREADS", 2)
+    monkeypatch.setattr(store, "BATCH_BYTES", 1)
+    monkeypatch.setattr(store, "MAX_THREADS", 2)
     (root / "ant/00003.jpg").write_bytes(b"")
     assert_right_pixels(load(root))
 
@@ -118,7 +118,7 @@ def test_thumbnails_do_not_depend_on_the_size(tmp_path, monkeypatch):
     thumbnails = []
     for size in (32, 224, 400):
         monkeypatch.setenv("EVENMIX_CACHE", str(tmp_path / str(size)))
-        thumbnails.append(reading.decode_files(files, size).thumbnails[0])
+        thumbnails.append(store.decode_files(files, size).thumbnails[0])
     assert (thumbnails == thumbnails[0]).all()
 
 
@@ -208,6 +208,6 @@ def test_the_synthetic_sample_is_reproducible_and_clean(tmp_path):
     assert (again / pictures.names[0]).read_bytes() == pictures.files[0].read_bytes()
 
 
-def test_torch_is_not_imported():
-    code = "import sys, evenmix.data.split; sys.exit(bool({'torch', 'scipy', 'sklearn'} & set(sys.modules)))"
+def test_listing_and_comparing_need_no_torch():
+    code = "import sys, evenmix.data.sources.find, evenmix.results.compare; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -11,7 +11,7 @@ from torchvision.transforms.v2 import functional
 
 from evenmix.data.augment import Affine, Augmentation, Crop, Strong, affine_maps
 from evenmix.data.balance import Balancing, Oversample, SquareRoot, Undersample
-from evenmix.data.batch import BatchMaker, warp
+from evenmix.data.batch import BatchMaker, transformed, warp
 from evenmix.data.mix import Blend, CutMix, Dirichlet, Mixing, SamplePairing
 from evenmix.data.plan import Plan, Planner
 
@@ -208,7 +208,9 @@ def test_a_crop_lies_inside_the_picture():
 def test_strong_augmentation_is_torchvisions_and_leaves_the_global_generator_alone():
     pictures = torch.from_numpy(PIXELS).permute(0, 3, 1, 2)
     state = torch.get_rng_state()
-    retouched = Strong().retouch(pictures, np.arange(12))
+    retouched = transformed(
+        pictures, v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR), np.arange(12)
+    )
     assert torch.equal(torch.get_rng_state(), state)
     for seed, (picture, ours) in enumerate(zip(pictures, retouched, strict=True)):
         torch.manual_seed(seed)

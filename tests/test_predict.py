@@ -9,9 +9,8 @@ import torch
 from PIL import Image
 
 import evenmix
+from evenmix.inference.answers import list_sources, predict
 from evenmix.inference.class_folders import ClassFolders
-from evenmix.inference.prediction import list_sources, predict
-from evenmix.inference.predictor import Predictor
 from small_model import (
     CLASSES,
     command,
@@ -157,7 +156,7 @@ def test_a_bad_picture_keeps_its_place_in_python(loaded, photos, expected):
 
 
 def test_it_streams_and_takes_each_frame_before_the_next(run, photos, expected):
-    predictor, taken = Predictor(run / "model", "cpu", "32"), []
+    predictor, taken = evenmix.load(run, "cpu").predictor, []
     predictor.batch_size = 4
 
     def video():
@@ -189,12 +188,12 @@ def test_a_moved_model_loads_and_leaves_the_seed_alone(run, photos, expected, tm
         ({"format": 99}, "Upgrade evenmix"),
         ({"layers_per_stage": 0}, "layers_per_stage"),
         ({"classes": ["a", "b"], "prior": [0.5, 0.5]}, "damaged"),
-        ({"classes": "abc"}, "'classes'"),
-        ({"classes": ["a", "a", "b"]}, "'classes'"),
-        ({"prior": [1]}, "'prior'"),
-        ({"preprocessing": {"size": 10**6}}, "'size'"),
+        ({"classes": "abc"}, "each class needs"),
+        ({"classes": ["a", "a", "b"]}, "a name of its own"),
+        ({"prior": [1]}, "a share"),
+        ({"preprocessing": {"size": 10**6}}, "the size"),
         ({"preprocessing": {}}, "lacks 'size'"),
-        ({"backbones": []}, "'backbones'"),
+        ({"backbones": []}, "needs backbones"),
         ({"backbones": ["local-dir:."]}, "timm has no model"),
     ],
 )

@@ -1,7 +1,9 @@
-"""The two published recipes, value by value, and the rates that a real Trainer applies."""
+"""The recipes: the published ones against their descriptions, and the default from end to end."""
 
+import copy
 import math
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -10,21 +12,20 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from scipy import stats
 
+import evenmix
 from composing import settings
-from evenmix.data.augment import Affine, Augmentation
-from evenmix.data.balance import Balancing, Oversample
 from evenmix.data.datamodule import PictureDataModule
-from evenmix.data.mix import Mixing
 from evenmix.data.options import DataOptions
 from evenmix.data.synthetic import draw_pictures
-from evenmix.errors import EvenmixError
-from evenmix.model.building import new_network
+from evenmix.model.build import new_network
 from evenmix.model.losses import Loss
-from evenmix.model.module import Classifier
-from evenmix.model.optimizer import make_optimizer
+from evenmix.model.module import Classifier, make_optimizer
 from evenmix.model.options import ModelOptions, OptimOptions
 
-RESNET = ModelOptions(["resnet18.tv_in1k"], head="random", train_stages=None, freeze_norm=False)
+pytestmark = pytest.mark.filterwarnings("ignore:.*LeafSpec")
+QUIET = dict.fromkeys(
+    ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
+)
 TINY = ModelOptions(["test_resnet"], pretrained=False, head="random", train_stages=None, freeze_norm=False)
 
 
@@ -40,22 +41,50 @@ def data(tmp_path_factory):
     return PictureDataModule(DataOptions(str(photos), size=32), batch_size=4)
 
 
-def test_mixup_weather_is_the_published_recipe():
-    config = settings("experiment=mixup_weather")
-    assert config.data == DataOptions(fallback="weather", size=224, split=[0.7, 0.1, 0.2], shuffle=True)
-    assert (config.numMixUp, config.mix, config.balance) == (2, Mixing(off_epochs=0), Balancing())
-    assert (config.augment, config.model, config.loss) == (Augmentation(), RESNET, Loss(0))
-    assert config.optim == OptimOptions("sgd", 25, 1e-3, 1, 0.9, 0, "constant", 0.01, 0, False, None)
-    assert (config.trainer.max_epochs, config.trainer.val_check_interval) == (20, 30)
+@pytest.mark.parametrize(
+    ("recipe", "published"),
+    [  # samples and pictures in a batch, steps between validations, and whether pictures are warped
+        ("mixup_weather", (25, 2, 30, False)),
+        ("oversample_food", (64, 1, 10, True)),
+    ],
+)
+def test_a_published_recipe_trains_all_of_resnet18_by_plain_sgd(recipe, published, tmp_path):
+    photos = draw_pictures(tmp_path, {"a": 60, "b": 40}, side=32, seed=0)
+    data, config = data_of(recipe, photos)
+    pictures, targets = data.training_batch(0)
+    stored = torch.from_numpy(data.pictures.pixels[:]).permute(0, 3, 1, 2)
+    ways, is_stored = (targets > 0).sum(dim=1).max(), (pictures[:, None] == stored).flatten(2).all(2).any()
+    assert (len(pictures), ways, config.trainer.val_check_interval, ways == 1 and not is_stored) == published
+
+    module = Classifier.for_data(data, replace(config.model, pretrained=False), config.loss, config.optim)
+    reference = copy.deepcopy(module.network)
+    assert sum(one.numel() for one in reference.parameters()) == 11_176_512 + 2 * 513
+    decay, head = {"mixup_weather": (0, 1), "oversample_food": (1e-4, 10)}[recipe]
+    named, speeds = dict(reference.named_parameters()), {}
+    for step in (1, 2):
+        rate = 1e-3 / (1 + 0.01 * step) if recipe == "mixup_weather" else 3e-4
+        pictures, targets = data.training_batch(step - 1)
+        loss = torch.nn.functional.cross_entropy(reference(pictures), targets)
+        for (name, weight), gradient in zip(
+            named.items(), torch.autograd.grad(loss, named.values()), strict=True
+        ):
+            speeds[name] = 0.9 * speeds.get(name, 0) + gradient + decay * (name != "head.bias") * weight.data
+            weight.data -= rate * (head if name.startswith("head") else 1) * speeds[name]
+    Trainer(accelerator="cpu", max_steps=2, limit_val_batches=0, **QUIET).fit(module, data)
+    torch.testing.assert_close(module.network.state_dict(), reference.state_dict(), rtol=1e-3, atol=1e-4)
 
 
-def test_oversample_food_is_the_published_recipe():
-    config = settings("experiment=oversample_food")
-    assert config.data == DataOptions(fallback="food", size=224, split=[0.8, 0.1, 0.1], shuffle=False)
-    assert (config.numMixUp, config.balance) == (1, Oversample(keep_all=False, redraw=False))
-    assert (config.augment, config.model, config.loss) == (Affine(30, 0.2, 30 / 224, True), RESNET, Loss(0))
-    assert config.optim == OptimOptions("sgd", 64, 3e-4, 10, 0.9, 1e-4, "constant", 0, 0, False, None)
-    assert (config.trainer.max_epochs, config.trainer.val_check_interval) == (30, 10)
+def test_the_default_recipe_from_end_to_end(published_weights, tmp_path):
+    """Random weights get under 60% here, so this holds the pretrained ones to their work."""
+    photos = draw_pictures(tmp_path / "photos", {"circle": 40, "square": 24, "star": 16}, side=96, seed=0)
+    fresh = draw_pictures(
+        tmp_path / "fresh", dict.fromkeys(["circle", "square", "star"], 15), side=96, seed=1
+    )
+    run = evenmix.train(photos, output=tmp_path / "run")
+    assert (run.metrics["recipe"], run.metrics["steps"], run.metrics["folds"]) == ("best", 0, 5)
+    assert run.metrics["test"]["balanced_accuracy"] > 0.9
+    assert np.mean([one.predicted == Path(one.path).parent.name for one in run.predict(fresh)]) > 0.9
+    assert (run.folder / "report.html").exists()
 
 
 def test_the_published_food_tables(shared_data):
@@ -86,16 +115,12 @@ def applied_rates(data, optim, steps):
             rate_of = {one: group["lr"] for group in optimizer.param_groups for one in group["params"]}
             rates.append([rate_of[one] for one in watched])
 
-    quiet = dict.fromkeys(
-        ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
-    )
-    Trainer(accelerator="cpu", max_steps=steps, limit_val_batches=0, callbacks=[Watch()], **quiet).fit(
+    Trainer(accelerator="cpu", max_steps=steps, limit_val_batches=0, callbacks=[Watch()], **QUIET).fit(
         module, data
     )
     return np.array(rates)
 
 
-@pytest.mark.filterwarnings("ignore:.*LeafSpec")
 def test_the_rate_at_each_step(data):
     weather = applied_rates(data, settings("experiment=mixup_weather").optim, 8)
     np.testing.assert_allclose(weather, [[0.001 / (1 + 0.01 * t)] * 2 for t in range(1, 9)])
@@ -106,14 +131,15 @@ def test_the_rate_at_each_step(data):
     np.testing.assert_allclose(cosine[:, 0], [0.005, 0.01, *falling])
 
 
-def test_a_warm_up_without_an_end_is_refused():
-    with pytest.raises(EvenmixError, match=r"optim\.warmup"):
-        OptimOptions(warmup=0.1).rate_factor(0, math.inf)
+def test_without_a_last_step_the_rate_is_constant():
+    assert [OptimOptions().rate_factor(step, math.inf) for step in (0, 1000)] == [1, 1]
 
 
 @pytest.mark.parametrize("name", ["sgd", "adamw"])
 def test_weight_decay_spares_only_convolution_and_linear_biases(data, name):
-    network = new_network(replace(TINY, backbones=["test_efficientnet"]), data.pictures, np.ones(2) / 2, 0)
+    network = new_network(
+        replace(TINY, backbones=["test_efficientnet"]), data.pictures.classes, np.ones(2) / 2, 32, 0
+    )
     for parameter in network.parameters():
         parameter.data.fill_(1)
         parameter.grad = torch.zeros_like(parameter)
@@ -128,9 +154,9 @@ def test_weight_decay_spares_only_convolution_and_linear_biases(data, name):
 
 
 def test_fused_sgd_starts_from_rest_after_an_overflow_in_the_first_step(data):
-    network = new_network(TINY, data.pictures, np.ones(2) / 2, 0)
+    network = new_network(TINY, data.pictures.classes, np.ones(2) / 2, 32, 0)
     optimizer, scaler = (
-        make_optimizer(network, OptimOptions("sgd", lr=0.1), True),
+        make_optimizer(network, OptimOptions("sgd", lr=0.1, weight_decay=0), True),
         torch.amp.GradScaler("cpu"),
     )
     for group in optimizer.param_groups:  # as on a card
@@ -146,7 +172,9 @@ def test_fused_sgd_starts_from_rest_after_an_overflow_in_the_first_step(data):
 
 
 def test_a_random_head_is_glorot_uniform_and_follows_the_seed(data):
-    first, again, other = (new_network(TINY, data.pictures, np.ones(2) / 2, seed).head for seed in (0, 0, 1))
+    first, again, other = (
+        new_network(TINY, data.pictures.classes, np.ones(2) / 2, 32, seed).head for seed in (0, 0, 1)
+    )
     limit = math.sqrt(6 / (first.in_features + 2))
     assert stats.kstest(first.weight.detach().ravel(), stats.uniform(-limit, 2 * limit).cdf).pvalue > 1e-3
     assert not first.bias.any()

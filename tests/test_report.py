@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from evenmix.results import drawing, figures
+from evenmix.console import shortened
+from evenmix.results import figures
+from evenmix.results.audit import write_audit_page
 from evenmix.results.findings import Findings, Predictions
 from evenmix.results.galleries import attention_cards, spotlight
 from evenmix.results.metrics import score
-from evenmix.results.report import write_audit_page, write_results
+from evenmix.results.report import write_report
 from made_up_findings import NOTHING_SEEN, made_up_pictures, made_up_run
 
 pytestmark = pytest.mark.filterwarnings("error")  # a missing glyph is a warning
@@ -26,7 +28,7 @@ def run(request, tmp_path_factory):
     labels = np.arange(len(classes)).repeat(100 if len(classes) == 2 else 20)
     findings, split = made_up_run(made_up_pictures(classes, labels, name=MARKUP + "x" * 200), skill=1.5)
     folder = tmp_path_factory.mktemp("run")
-    write_results(folder, findings, split)
+    write_report(folder, findings, split)
     write_audit_page(folder / "audit.html", findings.pictures)
     return folder, findings
 
@@ -62,9 +64,12 @@ def test_pages_in_a_browser(run, browser, name):
         assert page.locator(".figure").all_inner_texts() == [
             f"{scores[key]:.1%}" for key in ("accuracy", "balanced_accuracy")
         ]
-        assert sum(map(int, page.locator(".confusion rect + text").all_text_contents())) == scores["pictures"]
         assert page.locator("pre").inner_text() == findings.metrics["command"]
         assert page.locator("h2").count() == 10
+        page.goto(page.locator(".confusion").get_attribute("src"))
+        texts = page.locator("text").all_text_contents()
+        assert {shortened(name) for name in findings.pictures.classes} <= set(texts)
+        assert sum(int(text) for text in texts if text.isdigit()) == scores["pictures"]
     page.context.close()
 
 
@@ -88,7 +93,7 @@ def test_an_evaluation_of_one_class_without_mistakes(tmp_path):
         "test": score(pictures.labels, test.probabilities, pictures.classes),
         **{"seconds": 1, "describes": "", "command": "", "hardware": {}, "versions": {}},
     }
-    write_results(tmp_path, Findings(pictures, test, metrics), None)
+    write_report(tmp_path, Findings(pictures, test, metrics), None)
     assert sorted(file.name for file in tmp_path.rglob("*.*")) == [
         "blend.png",
         "confusion.png",
@@ -106,9 +111,11 @@ def test_the_blend_is_the_mean_of_two_training_pictures_of_different_classes():
     )
 
 
-def test_a_letter_that_no_font_has_is_spelled_out():
-    with drawing.style(["é\U0010fffd"]) as drawable:
-        assert drawable("é\U0010fffd") == "é<10FFFD>"
+@pytest.mark.filterwarnings("error")
+def test_a_letter_that_no_font_has_reaches_the_report_without_a_warning():
+    findings, split = made_up_run(made_up_pictures(["é\U0010fffd", "猫"], np.arange(2).repeat(10)))
+    chart = figures.draw_figures(findings, split.train)["confusion.svg"].decode()
+    assert ">猫<" in chart and ">é\U0010fffd<" in chart
 
 
 def test_maps_are_asked_for_once_and_for_the_predicted_class():
@@ -117,7 +124,7 @@ def test_maps_are_asked_for_once_and_for_the_predicted_class():
 
     def activation_maps(pixels, classes):
         calls.append((pixels, classes))
-        return np.zeros((len(pixels), 2, 2))
+        return np.tile(np.eye(2), (len(pixels), 1, 1))
 
     cards = attention_cards(replace(findings, activation_maps=activation_maps))
     [(pixels, classes)] = calls
@@ -138,8 +145,8 @@ def test_the_glow_lies_on_the_evidence():
 
 @pytest.mark.parametrize(("step", "said"), [(0, "Training did not improve"), (7, "weights of step 7 of 20")])
 def test_the_report_says_which_weights_were_kept(step, said, tmp_path, monkeypatch):
-    monkeypatch.setattr(figures, "draw_figures", lambda *_: {})
+    monkeypatch.setattr("evenmix.results.report.draw_figures", lambda *_: {"confusion.svg": b""})
     findings, split = made_up_run(made_up_pictures(["a", "b"], np.arange(2).repeat(20)), skill=1.5)
     kept = replace(findings, metrics=findings.metrics | {"kept_step": step, "steps": 20})
-    write_results(tmp_path, kept, split)
+    write_report(tmp_path, kept, split)
     assert said in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -5,15 +5,14 @@ import pytest
 
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import load_pictures
-from evenmix.data.sources import write_roots
 from evenmix.data.split import split_pictures
 from evenmix.data.synthetic import draw_pictures
 from evenmix.errors import EvenmixError
 from evenmix.results.findings import Predictions
 from evenmix.results.metrics import score
-from evenmix.results.predictions import prediction_header, read_predictions, write_predictions
+from evenmix.results.predictions import prediction_header, read_predictions, write_predictions, write_suspects
 from evenmix.results.summary import show_audit, show_counts, show_scores
-from evenmix.results.suspects import write_suspects
+from evenmix.run_folder import write_roots
 from made_up_findings import NOTHING_SEEN, made_up_pictures, made_up_run
 
 

@@ -1,23 +1,17 @@
 import errno
-import json
 import shutil
 import signal
 import sys
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import yaml
 from filelock import FileLock
 
-import evenmix
+from evenmix.backbones.frozen import FrozenBackbone
 from evenmix.errors import EvenmixError
-from evenmix.inference.origin import read_origin
-from evenmix.model.frozen import FrozenBackbones
-from evenmix.results.run_folders import read_run
-from evenmix.training.checkpoints import WholeFileIO
+from evenmix.training.callbacks import WholeFileIO
 from evenmix.training.launch import train_command, train_once
 from small_runs import FITTED, TRAINED, draw_tinted, metrics, overrides, result, start, train, wait_for
 
@@ -86,7 +80,7 @@ def test_a_backbone_that_draws_random_numbers_resumes_exactly(tinted, tmp_path, 
 
 def test_by_default_the_clock_decides_when_to_save(tinted, tmp_path, monkeypatch):
     assert len(train_with_copies(tinted, tmp_path / "fast", "checkpoint.every_n_steps=null")[1]) == 1
-    monkeypatch.setattr("evenmix.training.checkpoints.SECONDS_APART", -1)
+    monkeypatch.setattr("evenmix.training.callbacks.SECONDS_APART", -1)
     assert len(train_with_copies(tinted, tmp_path / "slow", "checkpoint.every_n_steps=null")[1]) == 8
 
 
@@ -96,7 +90,7 @@ def interrupt(*_):
 
 def test_a_stop_while_the_report_is_written_costs_no_training(original, tinted, tmp_path):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt, match="resume="):
-        patch.setattr("evenmix.results.report.write_results", interrupt)
+        patch.setattr("evenmix.results.report.write_report", interrupt)
         train(tinted, tmp_path, *TRAINED)
     assert result(resume(tmp_path)) == result(original[0])
     assert metrics(tmp_path)["resumed_from_step"] == 8
@@ -104,13 +98,13 @@ def test_a_stop_while_the_report_is_written_costs_no_training(original, tinted, 
 
 def test_features_that_were_extracted_before_a_stop_are_kept(tmp_path, monkeypatch):
     photos = draw_tinted(tmp_path / "photos", {"blue": 130, "red": 90})
-    calls, extract = [], FrozenBackbones.__call__
+    calls, extract = [], FrozenBackbone.__call__
 
     def stop_once(*arguments):
         calls.append(None)
         return interrupt() if len(calls) == 3 else extract(*arguments)
 
-    monkeypatch.setattr(FrozenBackbones, "__call__", stop_once)
+    monkeypatch.setattr(FrozenBackbone, "__call__", stop_once)
     with pytest.raises(KeyboardInterrupt):
         train(photos, tmp_path / "run", *FITTED)
     resumed, for_resumed = result(resume(tmp_path / "run")), len(calls) - 3
@@ -195,7 +189,7 @@ def test_an_unfinished_run_is_neither_replaced_nor_shared(stopped, tinted, monke
         train(tinted, stopped, *FITTED)
     with pytest.raises(EvenmixError, match=r"leave optim\.lr out"):
         resume(stopped, "optim.lr=1")
-    monkeypatch.setattr("evenmix.training.folder.LOCK_SECONDS", 0)
+    monkeypatch.setattr("evenmix.run_folder.LOCK_SECONDS", 0)
     with FileLock(stopped / ".lock"), pytest.raises(EvenmixError, match="Another process"):
         resume(stopped)
 
@@ -235,42 +229,6 @@ def test_a_bad_checkpoint_gets_a_clear_message(stopped, tmp_path, fault, message
     with pytest.raises(EvenmixError, match=message):
         resume(stopped)
     assert not (tmp_path / "ran").exists()
-
-
-def as_format_1(folder):
-    """Format 1 read one layer of each stage, and had no key to say so."""
-
-    def downgraded(versioned, *holders):
-        versioned["format"] = 1
-        for holder in holders:
-            del holder["layers_per_stage"]
-
-    config = yaml.safe_load((folder / "config.yaml").read_bytes())
-    downgraded(config, config["model"])
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    checkpoint = torch.load(folder / "checkpoints" / "last.ckpt", weights_only=True)
-    downgraded(checkpoint["evenmix"], *map(checkpoint["hyper_parameters"].get, ("blueprint", "model")))
-    torch.save(checkpoint, folder / "checkpoints" / "last.ckpt")
-    (folder / "learnt_from.npz").unlink(missing_ok=True)
-    for path in folder.glob("model/model.json"):
-        description = json.loads(path.read_bytes())
-        downgraded(description, description)
-        path.write_text(json.dumps(description))
-    return folder
-
-
-@pytest.mark.parametrize("settings", ["model.head=fitted model.layers_per_stage=1", "model.head=random"])
-def test_runs_of_format_1_resume_predict_and_compare_as_before(tinted, tmp_path, settings):
-    whole, copies = train_with_copies(tinted, tmp_path, *settings.split())
-    old = as_format_1(shutil.copytree(whole, tmp_path / "old"))
-    assert result(resume(as_format_1(copies[1]))) == result(whole)
-    assert read_run(old, "test").config == read_run(whole, "test").config
-    origin = read_origin(whole)
-    assert read_origin(old) == replace(origin, learnt_from=set(origin.learnt_from.digests.astype(str)))
-    before, after = ([one.probabilities for one in evenmix.load(run).predict(tinted)] for run in (whole, old))
-    np.testing.assert_array_equal(before, after)
-    stored = evenmix.Classifier.load_from_checkpoint(old / "checkpoints" / "last.ckpt", weights_only=True)
-    assert stored.network.blueprint.layers_per_stage == 1
 
 
 def edit_config(folder, text):

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 import evenmix
-from evenmix.data import reading
+from evenmix.data.pixels import store
 from evenmix.errors import EvenmixError
 from evenmix.training.launch import train_command, train_once
 from small_runs import (
@@ -112,8 +112,8 @@ def sweep_in(place):
 
 
 def test_a_sweep_decodes_once_outlives_a_failed_job_and_compares(tmp_path, monkeypatch):
-    photos, decoded, decode = draw_tinted(tmp_path / "photos", seed=7), [], reading.open_picture
-    monkeypatch.setattr(reading, "open_picture", lambda *given: (decoded.append(None), decode(*given))[1])
+    photos, decoded, decode = draw_tinted(tmp_path / "photos", seed=7), [], store.open_picture
+    monkeypatch.setattr(store, "open_picture", lambda *given: (decoded.append(None), decode(*given))[1])
     swept = distinct([*TRAINED, "optim=sgd", "optim.lr=1e30,0.01", "numMixUp=1,3"])
     with pytest.raises(EvenmixError, match="2 of 4 jobs failed"):
         train_command(["-m", f"data.root={photos}", *swept, *sweep_in(tmp_path)])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from evenmix.results.significance import margin_from_pictures, margin_from_scores
+from evenmix.results.compare.significance import margin_from_pictures, margin_from_scores
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "false_alarms.py"))
 LABELS = np.repeat([0, 1], [3000, 1000])

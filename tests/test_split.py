@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from evenmix.data.audit import Audit
-from evenmix.data.dealing import assign_folds
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import PictureSet, load_pictures
-from evenmix.data.split import draw_splits, fold_splits, split_pictures
+from evenmix.data.split import fold_splits, make_splits, split_pictures
 from evenmix.data.split_record import write_split
+from evenmix.data.stratify import assign_folds
 from evenmix.errors import EvenmixError
 
 
@@ -167,7 +167,7 @@ def test_refusals(pictures, options, message):
 def test_split_from_follows_moved_and_edited_pictures(tmp_path):
     before = made_up([20, 20])
     result = split_pictures(before, DataOptions(), 0)
-    write_split(tmp_path / "split.csv", before, result)
+    write_split(tmp_path, before, result)
     train, val, test = parts_of(result)
     with (tmp_path / "split.csv").open(newline="") as stream:
         rows = list(csv.DictReader(stream))
@@ -226,7 +226,7 @@ def test_fold_refusals(counts, options, folds, message):
 
 
 def auto(pictures, seed=0, **options):
-    return draw_splits(pictures, DataOptions(**options), "auto", seed)
+    return make_splits(pictures, DataOptions(**options), "auto", seed)
 
 
 @pytest.mark.parametrize(
@@ -277,7 +277,7 @@ def test_look_alikes_stay_in_given_parts_and_whole_in_the_drawn_one(tmp_path):
     result = split_pictures(pictures, DataOptions(), 0)
     assert sizes(parts_of(result)) == [72, 8, 40]
     assert set(pictures.groups[result.train]).isdisjoint(pictures.groups[result.val])
-    write_split(tmp_path / "split.csv", pictures, result)
+    write_split(tmp_path, pictures, result)
     with (tmp_path / "split.csv").open(newline="") as stream:
         cells = {(row["group"], row["part"]) for row in csv.DictReader(stream)}
     assert len(cells) == len(dict(cells)) == 80
@@ -286,10 +286,10 @@ def test_look_alikes_stay_in_given_parts_and_whole_in_the_drawn_one(tmp_path):
 def test_split_from_takes_the_folds_of_a_run_or_its_first(tmp_path):
     before = made_up([20, 20])
     folds = auto(before)
-    write_split(tmp_path / "split.csv", before, *folds)
+    write_split(tmp_path, before, *folds)
     after = made_up([20, 22, 10], np.r_[np.arange(41), 20, np.arange(42, 52)], alike=True)
     for count in ("auto", 5):
-        again = draw_splits(after, DataOptions(split_from=str(tmp_path)), count, seed=7)
+        again = make_splits(after, DataOptions(split_from=str(tmp_path)), count, seed=7)
         assert [one.test[one.test < 42].tolist() for one in again] == [one.test.tolist() for one in folds]
         assert [(one.test >= 42).sum() for one in again] == [2] * 5  # the new class
         for one in again:
@@ -301,7 +301,7 @@ def test_split_from_takes_the_folds_of_a_run_or_its_first(tmp_path):
 
 def test_a_new_look_alike_of_a_test_picture_never_trains(tmp_path):
     before = made_up([20, 20])
-    write_split(tmp_path / "split.csv", before, result := split_pictures(before, DataOptions(), 0))
+    write_split(tmp_path, before, result := split_pictures(before, DataOptions(), 0))
     after = made_up([20, 22], np.r_[np.arange(41), result.test[-1]], alike=True)
     train, val, test = split(after, split_from=str(tmp_path))
     assert 40 in train and 41 not in train + val + test

@@ -4,7 +4,7 @@ from PIL import Image
 
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import load_pictures
-from evenmix.data.reading import HEADER
+from evenmix.data.pixels.store import HEADER
 from evenmix.data.shortcuts import find_shortcuts
 
 

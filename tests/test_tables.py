@@ -5,11 +5,11 @@ import openpyxl
 import pytest
 
 from evenmix.data.options import DataOptions
-from evenmix.data.sources import find_pictures, write_roots
-from evenmix.data.tables import read_label_table
+from evenmix.data.sources.find import find_pictures
+from evenmix.data.sources.tables import read_label_table
 from evenmix.errors import EvenmixError
-from evenmix.spreadsheet import write_csv
-from evenmix.storage import write_json
+from evenmix.files import write_csv
+from evenmix.run_folder import write_metrics, write_roots
 from test_layouts import found, make
 
 EXPECTED = {"img/001.jpg": "007", "img/b, c.jpg": "NA", "img/d.png": "café"}
@@ -176,7 +176,7 @@ def test_tables_of_a_run(tmp_path):
     rows = [("=a/1.jpg", "=a", "train"), ("007/1.jpg", "007", "val"), ("007/1.jpg", "007", "test")]
     write_csv(run / "split.csv", ["path", "label", "part"], rows)
     write_roots(run, [tmp_path / "data", tmp_path / "holdout"])
-    write_json(run / "metrics.json", {"format": 1, "classes": ["007", "=a"]})
+    write_metrics(run, {"classes": ["007", "=a"]})
     resaved = "path;label;part;suggested;suspicion\n"
     resaved += "'=a/1.jpg;'=a;train;7;0,9\n007/1.jpg;7;val;;\n007/1.jpg;7;test;;\n"
     expected = {

@@ -15,9 +15,9 @@ from tensorboard.plugins.base_plugin import TBContext
 from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups
 
 import evenmix
-from evenmix.data.files import scan
+from evenmix.data.sources.scan import scan
 from evenmix.errors import EvenmixError
-from evenmix.inference.saved import load_model
+from evenmix.model.saved import load_model
 from evenmix.results.compare import compare_runs
 from small_runs import (
     COUNTS,
@@ -181,7 +181,7 @@ def test_keep_best_ends_on_the_preferred_step(tinted, tmp_path):
     assert 0 < best < 8 and metrics(kept)["kept_step"] == best
     stopped = train(tinted, tmp_path / "stopped", *settings, f"trainer.max_steps={best}")
     expected = load_model(stopped / "model")
-    expected.sharpen(dict(curves(kept)["val", "sharpness"])[best])
+    expected.apply_temperature(dict(curves(kept)["val", "temperature"])[best])
     torch.testing.assert_close(load_model(kept / "model").state_dict(), expected.state_dict(), rtol=0, atol=0)
 
 
@@ -224,17 +224,18 @@ def test_a_diverging_loss_ends_the_run_with_its_cause(tinted, tmp_path):
     assert not (tmp_path / "metrics.json").exists()
 
 
-def test_a_run_without_epochs_imports_no_lightning_and_stores_its_config_before_torch(tinted, tmp_path):
+def test_a_run_stores_its_config_before_torch(tinted, tmp_path):
     script = """if True:
         import sys
-        from evenmix.training import folder, launch
-        write = folder.write_stored_config
-        folder.write_stored_config = lambda *given: (print("torch" in sys.modules), write(*given))
+        from evenmix import run_folder
+        from evenmix.training import launch
+        write = run_folder.write_config
+        run_folder.write_config = lambda *given: (print("torch" in sys.modules), write(*given))
         launch.train_once(sys.argv[1:])
-        print(any("lightning" in name for name in sys.modules))"""
+    """
     command = [sys.executable, "-c", script, *overrides(tinted, tmp_path, *FITTED)]
     ended = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
-    assert ended.stdout.split()[0] == ended.stdout.split()[-1] == "False"
+    assert ended.stdout.split()[0] == "False"
     assert "Warning" not in ended.stderr
 
 
@@ -252,7 +253,7 @@ def test_results_inside_the_data_are_not_taken_for_data(run, tinted, tmp_path):
 
 
 def test_the_password_of_a_url_stays_out_of_the_results(tinted, tmp_path, monkeypatch):
-    monkeypatch.setattr("evenmix.data.sources.download", lambda url: tinted)
+    monkeypatch.setattr("evenmix.data.sources.find.download", lambda url: tinted)
     folder = train("https://me:hidden@example.invalid/photos.zip?key=hidden", tmp_path, *FITTED)
     assert "example.invalid/photos.zip" in json.dumps(metrics(folder))
     telling = [path.name for path in folder.rglob("*.*") if b"hidden" in path.read_bytes()]

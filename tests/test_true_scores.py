@@ -13,8 +13,7 @@ from PIL import Image
 import evenmix
 from evenmix.data.options import DataOptions
 from evenmix.errors import EvenmixError
-from evenmix.training.launch import train_once
-from evenmix.training.sweep import sweep
+from evenmix.training.launch import train_command, train_once
 from made_up_things import EDITS, cropped, draw_for_stored_runs, save, thing
 from small_runs import FITTED, TINY, draw_tinted, metrics, overrides, rows, start, train
 
@@ -100,7 +99,7 @@ def test_evaluate_knows_training_pictures_that_were_saved_again_or_turned(
     assert model.evaluate(tmp_path / "turned", tmp_path / "2").metrics["test_seen"] == 30
 
     (run / "learnt_from.npz").write_bytes(b"PK")
-    with pytest.raises(EvenmixError, match=r"learnt_from\.npz is damaged"):
+    with pytest.raises(EvenmixError, match=r"learnt_from\.npz is missing or damaged"):
         model.evaluate(tmp_path / "again", tmp_path / "3")
     (run / "learnt_from.npz").unlink()
     assert (
@@ -159,13 +158,15 @@ def test_a_shortcut_and_the_training_imbalance_are_reported(tmp_path, capsys):
     held = draw_tinted(tmp_path / "held", {"a": 1, "b": 1}, seed=1)
     run = train(root, tmp_path / "run", *FITTED, f"data.test={held}")
     page = (run / "report.html").read_text("utf-8")
-    assert "file format alone tells a, b" in capsys.readouterr().out.partition("Balanced accuracy")[2]
+    assert "file format alone tells a and b" in capsys.readouterr().out.partition("Balanced accuracy")[2]
     assert page.index("file format alone tells") < page.index("Class by class")
     assert "In training, the largest class is 4.0 times" in page and "by folder. Test set: 2 pictures" in page
 
 
 def test_a_sweep_beside_a_recipe_with_epochs_keeps_one_split(tinted, tmp_path, no_report):
-    sweep(["experiment=quick,finetune", *TINY, f"data.root={tinted}", f"hydra.sweep.dir={tmp_path}"])
+    train_command(
+        ["-m", "experiment=quick,finetune", *TINY, f"data.root={tinted}", f"hydra.sweep.dir={tmp_path}"]
+    )
     assert [row["pairs"] for row in rows(tmp_path / "comparison.csv")] == ["0", "1"]
     assert metrics(tmp_path / "0")["folds"] is None
 
@@ -186,7 +187,7 @@ def test_a_run_that_was_split_without_the_weights_still_says_so_when_resumed(pho
 
 
 def test_the_data_module_says_the_caveats(tinted, caplog):
-    evenmix.PictureDataModule(DataOptions(root=str(tinted), size=32, group_similar=False))
+    evenmix.PictureDataModule(DataOptions(root=str(tinted), size=32, group_similar=False)).prepare_data()
     assert "Only copies were grouped" in caplog.text
 
 

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
-from evenmix.model import winograd
-from evenmix.model.frozen import FrozenBackbones
-from evenmix.model.hardware import Hardware
+from evenmix.backbones import winograd
+from evenmix.backbones.frozen import FrozenBackbone
+from evenmix.hardware import Hardware
+from evenmix.model.acceleration import fast_training
 from evenmix.model.network import Blueprint, Network
-from evenmix.model.stepping import fast_training
 
 CPU = torch.device("cpu")
 
@@ -75,7 +75,7 @@ def test_other_convolutions_are_left_alone(change):
 def test_training_moves_the_plain_network_the_same_way(avx2, calls):
     plain, fast = resnet(), resnet()
     pictures = 255 * torch.rand(16, 3, 64, 64)
-    for forward in (plain, fast_training(fast, Hardware(CPU, "32-true"), alone=True)):
+    for forward in (plain, fast_training(fast, Hardware(CPU, "32-true"), replayable=True)):
         functional.cross_entropy(forward(pictures), torch.arange(16) % 2).backward()
     assert len(calls) == 7  # the first two stages; the later maps are too small
     gradients = (torch.cat([one.grad.flatten() for one in network.parameters()]) for network in (fast, plain))
@@ -89,6 +89,6 @@ def test_frozen_features_are_the_networks_own(avx2, calls):
     for norm in (module for module in network.modules() if isinstance(module, nn.BatchNorm2d)):
         nn.init.normal_(norm.weight), nn.init.normal_(norm.bias)  # so that the folded biases count
     pixels = torch.from_numpy(np.random.default_rng(0).integers(256, size=(16, 64, 64, 3), dtype=np.uint8))
-    found = FrozenBackbones(network.parts, CPU, torch.float32)(pixels)
+    found = torch.from_numpy(FrozenBackbone(network.parts[0], Hardware(CPU, "32-true"))(pixels.numpy()))
     assert calls
     assert error(found, network.parts[0](pixels.permute(0, 3, 1, 2))) < 1e-5

@@ -1,12 +1,11 @@
 """Train an image classifier from a small, imbalanced set of photos."""
 
-import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from evenmix.errors import EvenmixError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Classifier",
     "Evaluation",
@@ -18,15 +17,12 @@ __all__ = [
     "train",
 ]
 
-# tqdm, which timm imports, says this in any notebook without ipywidgets. Its plain bars work there.
-warnings.filterwarnings("ignore", message="IProgress not found")
-
 # Imported on first use, because torch and Lightning take seconds.
 _HOMES = {
     "Classifier": "evenmix.model.module",
     "Evaluation": "evenmix.inference.evaluate",
     "PictureDataModule": "evenmix.data.datamodule",
-    "Prediction": "evenmix.inference.prediction",
+    "Prediction": "evenmix.inference.answers",
     "Run": "evenmix.api",
     "load": "evenmix.api",
     "train": "evenmix.api",
@@ -35,8 +31,8 @@ _HOMES = {
 if TYPE_CHECKING:
     from evenmix.api import Run, load, train
     from evenmix.data.datamodule import PictureDataModule
+    from evenmix.inference.answers import Prediction
     from evenmix.inference.evaluate import Evaluation
-    from evenmix.inference.prediction import Prediction
     from evenmix.model.module import Classifier
 else:
 

@@ -1,20 +1,22 @@
 """The Python interface: `train`, `load` and the `Run` that both return."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from evenmix.console import show_log
 from evenmix.data.options import DataOptions
 from evenmix.errors import EvenmixError
-from evenmix.inference.prediction import Picture, Prediction, check_threshold, list_sources, predict
-from evenmix.places import check_output, model_folder, new_output_folder, user_path
-from evenmix.results.run_folders import METRICS_FORMAT
-from evenmix.storage import read_versioned_json
-from evenmix.terminal import show_log
+from evenmix.files import user_path
+from evenmix.formats import flatten
+from evenmix.inference.answers import Picture, Prediction, check_threshold, list_sources, predict
+from evenmix.run_folder import File, check_output, model_folder, new_output_folder, read_metrics
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from evenmix.inference.evaluate import Evaluation
 
 logger = logging.getLogger(__name__)
@@ -23,15 +25,22 @@ logger = logging.getLogger(__name__)
 class Run:
     """A trained model, and the results of its run where they lie beside it. `train` and `load` give one."""
 
-    def __init__(self, folder: str | Path, device: str = "auto", precision: str = "32") -> None:
+    def __init__(
+        self,
+        folder: str | Path,
+        device: str = "auto",
+        precision: str = "32",
+        backbone: "nn.Module | None" = None,
+    ) -> None:
         self._model_folder = model_folder(user_path(folder)).absolute()
         self.folder = user_path(folder).absolute()
 
-        from evenmix.inference.predictor import (
-            Predictor,
-        )  # only now, so that a mistake need not wait for torch
+        from evenmix.hardware import choose_hardware  # only now, so that a mistake need not wait for torch
+        from evenmix.model.predictor import Predictor
+        from evenmix.model.saved import load_model
 
-        self._predictor = Predictor(self._model_folder, device, precision)
+        hardware = choose_hardware(device, precision)
+        self.predictor = Predictor(load_model(self._model_folder, backbone), hardware)
 
     def __repr__(self) -> str:
         return f"evenmix.load({str(self.folder)!r})"
@@ -39,14 +48,14 @@ class Run:
     @property
     def classes(self) -> list[str]:
         """In the order of the probabilities."""
-        return list(self._predictor.classes)
+        return list(self.predictor.classes)
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
         """The run's metrics.json, such as `metrics["test"]["balanced_accuracy"]`."""
         if self.folder == self._model_folder:
             raise EvenmixError(f"{self.folder} is a model alone. For metrics, load its run or use evaluate.")
-        return read_versioned_json(self.folder / "metrics.json", METRICS_FORMAT)
+        return read_metrics(self.folder)
 
     def predict(self, pictures: Picture | Iterable[Picture], threshold: float = 0.0) -> list[Prediction]:
         """One prediction per picture, in order; a list for a single picture too.
@@ -55,7 +64,7 @@ class Run:
         Below a confidence of `threshold` the answer is `unsure`.
         """
         check_threshold(threshold)
-        return list(predict(self._predictor, list_sources(pictures), threshold))
+        return list(predict(self.predictor, list_sources(pictures), threshold))
 
     def evaluate(
         self,
@@ -68,25 +77,28 @@ class Run:
 
         options = data if isinstance(data, DataOptions) else DataOptions(root=str(data))
         folder = new_output_folder("evaluate-") if output is None else user_path(output)
-        return evaluate(self._predictor, self.folder, options, folder, part)
+        return evaluate(self.predictor, self.folder, options, folder, part)
 
     def export(self, output: str | Path | None = None) -> Path:
         """Write one ONNX file, by default model.onnx in `folder`, and return its path."""
         from evenmix.inference.export import export_onnx
 
-        path = self.folder / "model.onnx" if output is None else user_path(output)
+        path = self.folder / File.ONNX if output is None else user_path(output)
         check_output(path, ".onnx")
-        export_onnx(self._model_folder, path)
+        export_onnx(self.predictor.network, path)
         logger.info(f"The ONNX model is in {path}. It gives the probabilities of the original.")
         return path
 
 
-def load(folder: str | Path, device: str = "auto", precision: str = "32") -> Run:
+def load(
+    folder: str | Path, device: str = "auto", precision: str = "32", backbone: "nn.Module | None" = None
+) -> Run:
     """Open a run folder, or its `model` folder from wherever it was moved to. Nothing is downloaded.
 
     `device` is auto, cpu, cuda or mps. `precision` is 32, bf16, 16, or auto for the fastest one here.
+    A model around a module of your own needs one of that kind as `backbone`.
     """
-    return Run(folder, device, precision)
+    return Run(folder, device, precision, backbone)
 
 
 def train(
@@ -102,21 +114,14 @@ def train(
 
         evenmix.train("photos/", "data.size=128", experiment="finetune", trainer={"max_epochs": 2})
     """
+    from evenmix.config.quoting import override
     from evenmix.training.launch import train_once
-    from evenmix.training.overrides import override
 
     if data is not None:
         settings["data" if isinstance(data, Mapping) else "data.root"] = data
     if output is not None:
         settings["hydra.run.dir"] = user_path(output)
     show_log()
-    return load(train_once([*overrides, *(override(key, value) for key, value in _flatten(settings))]))
-
-
-def _flatten(settings: Mapping[str, object]) -> Iterator[tuple[str, object]]:
-    """Only sections are opened: a dict further in, such as `data.merge`, is one value."""
-    for key, value in settings.items():
-        if isinstance(value, Mapping) and "." not in key:
-            yield from ((f"{key}.{inner}", setting) for inner, setting in value.items())
-        else:
-            yield key, value
+    folder = train_once([*overrides, *(override(key, value) for key, value in flatten(settings))])
+    on_cpu = read_metrics(folder)["hardware"]["device"] == "cpu"
+    return load(folder, "cpu" if on_cpu else "auto")

@@ -1,8 +1,6 @@
 """The `evenmix` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
 import argparse
-import atexit
-import gc
 import io
 import os
 import re
@@ -13,7 +11,8 @@ from collections.abc import Callable, Sequence
 import evenmix
 from evenmix.data.options import DataOptions
 from evenmix.errors import EvenmixError
-from evenmix.places import user_path
+from evenmix.files import user_path
+from evenmix.process import tune_process
 
 NEXT_STEPS = """\
 to begin:
@@ -27,18 +26,20 @@ DATA_HELP = "labelled pictures: a folder, a label table, an archive or its URL"
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    _prepare_process()
+    tune_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows a pipe is not UTF-8 by default
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if arguments[:1] == ["train"]:  # Hydra's grammar is not argparse's
             _train(arguments[1:])
         else:
-            options = _parser().parse_args(arguments or ["--help"])
+            options = _parse(arguments or ["--help"])
             _show_log()
             options.command(options)
         sys.stdout.flush()
     except EvenmixError as error:
-        print(error if arguments[:1] == ["train"] else _with_flags(str(error)), file=sys.stderr)
+        print(error, file=sys.stderr)
         sys.exit(1)
     except KeyboardInterrupt as interrupt:
         print(*interrupt.args or ["Stopped."], file=sys.stderr)
@@ -50,23 +51,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         signal.signal(signal.SIGTERM, previous_handler)
 
 
-def _with_flags(message: str) -> str:
-    """The reader's advice names the settings of training, which the other commands take as flags."""
-    message = re.sub(
-        r"\bdata\.(layout|pattern|group|pictures)\b(=?)",
-        lambda key: f"--{key[1]}{' ' * len(key[2])}",
-        message,
-    )
-    return re.sub(r"\bdata\.root\b(?!=)", "DATA", message)
-
-
-def _prepare_process() -> None:
-    # Importing torch makes a million lasting objects. By default the collector walks them again and again,
-    # and once more at exit.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows a pipe is not UTF-8 by default
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    """`audit` and `evaluate` take `data.KEY=VALUE` beside their flags, so that any advice can be followed."""
+    if arguments[0] not in ("audit", "evaluate"):
+        return _parser().parse_args(arguments)
+    arguments = [one.removeprefix("data.root=") for one in arguments]
+    settings = [one for one in arguments if re.match(r"data\.[\w.]+=", one)]
+    others = [one for one in arguments if one not in settings]
+    return _parser().parse_args(others, argparse.Namespace(settings=settings))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -121,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     for reader in (audit, evaluate):
-        data = reader.add_argument_group("reading DATA (as the data.* settings of training)")
+        data = reader.add_argument_group("reading DATA (or give the data.KEY=VALUE settings of training)")
         data.add_argument("--layout", default="auto", help="auto, folders, top, leaf, names or table")
         data.add_argument("--pattern", metavar="REGEX", help="its first group is the label in a file name")
         data.add_argument(
@@ -179,11 +171,16 @@ def _pair(text: str) -> tuple[str, str]:
 def _data_options(options: argparse.Namespace) -> DataOptions:
     shared = {key: getattr(options, key) for key in ("layout", "pattern", "group", "pictures", "exclude")}
     similar = options.group_similar == "true"
-    return DataOptions(root=options.data, columns=dict(options.column), group_similar=similar, **shared)
+    flagged = DataOptions(root=options.data, columns=dict(options.column), group_similar=similar, **shared)
+    if not options.settings:
+        return flagged
+    from evenmix.config.compose import with_data_settings
+
+    return with_data_settings(flagged, options.settings)
 
 
 def _show_log() -> None:
-    from evenmix.terminal import show_log
+    from evenmix.console import show_log
 
     show_log()
 
@@ -196,16 +193,22 @@ def _train(arguments: list[str]) -> None:
 
 
 def _audit(options: argparse.Namespace) -> None:
-    from evenmix.results.audit_command import audit_command
+    from evenmix.results.audit import audit_command
 
     audit_command(_data_options(options), options.output)
 
 
 def _predict(options: argparse.Namespace) -> None:
     from evenmix.inference.predict import predict_command
+    from evenmix.run_folder import model_folder
 
     wishes = {key: getattr(options, key) for key in ("output", "top_k", "threshold", "copy_to")}
-    predict_command(options.run, options.pictures, options.device, options.precision, **wishes)
+    model_folder(options.run)
+    predict_command(
+        lambda: evenmix.load(options.run, options.device, options.precision).predictor,
+        options.pictures,
+        **wishes,
+    )
 
 
 def _evaluate(options: argparse.Namespace) -> None:
@@ -225,8 +228,9 @@ def _export(options: argparse.Namespace) -> None:
 
 def _cache(options: argparse.Namespace) -> None:
     from evenmix.data import cache
-    from evenmix.storage import cache_folder
 
     if options.clear:
         cache.clear()
-    print(f"{cache_folder()} holds {cache.size() / 1e6:,.0f} MB. Set EVENMIX_CACHE to use another folder.")
+    print(
+        f"{cache.cache_folder()} holds {cache.size() / 1e6:,.0f} MB. Set EVENMIX_CACHE to use another folder."
+    )

@@ -3,3 +3,15 @@
 
 class EvenmixError(Exception):
     """A problem that the user can fix. The message names the cause and the fix; commands show it alone."""
+
+
+def require(holds: bool, key: str, value: object, rule: str) -> None:
+    if not holds:
+        raise EvenmixError(f"{key}={value} is not possible: it must be {rule}.")
+
+
+def diverged(where: str) -> EvenmixError:
+    return EvenmixError(
+        f"The loss stopped being finite {where}. The likely cause is too high a learning rate: lower optim.lr. "
+        "With 16-bit precision, try trainer.precision=32 too."
+    )

@@ -3,8 +3,6 @@
 from dataclasses import asdict
 from typing import Any, ClassVar
 
-from evenmix.errors import EvenmixError
-
 
 class Method:
     """A dataclass whose fields are its config keys: `class CutMix(Mixing, name="cutmix")` is `mix=cutmix`.
@@ -23,8 +21,3 @@ class Method:
 
     def to_plain(self: Any) -> dict[str, Any]:
         return {"name": self.name, **asdict(self)}
-
-
-def require(holds: bool, key: str, value: object, rule: str) -> None:
-    if not holds:
-        raise EvenmixError(f"{key}={value} is not possible: it must be {rule}.")

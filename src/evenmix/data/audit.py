@@ -1,19 +1,18 @@
 """What is wrong with a set of pictures."""
 
-import logging
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from evenmix.console import counted, listed
 from evenmix.data.groups.grouping import Grouping
+from evenmix.data.groups.partitions import count_groups
 from evenmix.data.groups.signatures import Signatures
-from evenmix.data.groups.stated import CHOSEN, count_groups
+from evenmix.data.groups.stated import CHOSEN
 from evenmix.data.shortcuts import find_shortcuts
-
-logger = logging.getLogger(__name__)
 
 # A fifth of a smaller class is under five test groups, and even a perfect score on four
 # cannot show with 95% confidence that recall is above one half.
@@ -68,20 +67,8 @@ class Audit:
         if len(self.unreadable) > MAX_UNREADABLE_SHARE * files:
             return f"{len(self.unreadable)} of {files} files are unreadable, which is more than a tenth"
         if self.unreadable_classes:
-            return f"No picture of {some_of(self.unreadable_classes)} is readable"
+            return f"No picture of {listed(self.unreadable_classes)} is readable"
         return None
-
-    @property
-    def group_notes(self) -> list[str]:
-        notes = []
-        if self.groups:
-            notes.append(
-                f"Groups of related pictures: {len(self.groups):,}, with {sum(map(len, self.groups)):,} pictures; "
-                f"the largest has {len(self.groups[0]):,}. A split keeps each in one part."
-            )
-        if inferred := [source for source in self.sources if source != CHOSEN]:
-            notes.append(f"Pictures are grouped by {' and '.join(inferred)}. data.group=none turns that off.")
-        return notes
 
     @property
     def caveats(self) -> list[str]:
@@ -100,13 +87,13 @@ class Audit:
         if self.scenes:
             sets = [f"{len(members):,} like {self.names[members[0]]}" for members in self.scenes]
             caveats.append(
-                f"Much of a class looks like one picture: {some_of(sets, 3)}. These are taken for different things "
+                f"Much of a class looks like one picture: {listed(sets, 3)}. These are taken for different things "
                 "in one scene, such as parts before a fixed camera. If they show the same thing, the score is too "
                 "high: set data.group, or add other pictures."
             )
         if self.shortcuts:
             told = [
-                f"their {trait} alone tells {some_of(classes)}" for trait, classes in self.shortcuts.items()
+                f"their {trait} alone tells {listed(classes)}" for trait, classes in self.shortcuts.items()
             ]
             caveats.append(
                 f"The files give classes away: {'; '.join(told)}. A model may learn that instead of what the "
@@ -114,12 +101,59 @@ class Audit:
             )
         return caveats
 
+    def notes(self, training: Mapping[str, int] | None = None) -> list[str]:
+        """The findings in sentences. `training` has the pictures per class of a run's training part."""
+        notes = [f"{self.obstacle}, so a run would stop."] if self.obstacle else []
+        if len(set(self.labels)) > 1:
+            where = (
+                "In training, the" if training else "Outside the test part, the" if self.held_out else "The"
+            )
+            ratio = imbalance(training) if training else self.imbalance
+            notes.append(f"{where} largest class is {ratio:,.1f} times the size of the smallest.")
+        troubles = [
+            counted(len(found), singular, plural)
+            for found, singular, plural in (
+                (self.unreadable, "unreadable file", "unreadable files"),
+                (self.exact_duplicates, "set of identical files", "sets of identical files"),
+                (self.near_duplicates, "set of near duplicates", "sets of near duplicates"),
+                (self.label_conflicts, "picture under different labels", "pictures under different labels"),
+            )
+            if found
+        ]
+        notes.append(f"Found {listed(troubles)}." if troubles else "No unreadable files and no duplicates.")
+        if self.groups:
+            notes.append(
+                f"Groups of related pictures: {len(self.groups):,}, with {sum(map(len, self.groups)):,} pictures; "
+                f"the largest has {len(self.groups[0]):,}. A split keeps each in one part."
+            )
+        if inferred := [source for source in self.sources if source != CHOSEN]:
+            notes.append(f"Pictures are grouped by {' and '.join(inferred)}. data.group=none turns that off.")
+        if small := [f"{name} ({self.group_counts.get(name, 0)})" for name in self.small_classes]:
+            in_groups = (
+                "" if self.group_counts.items() <= self.class_counts.items() else ", counted in groups"
+            )
+            notes.append(f"Too small to test{in_groups}: {listed(small)}.")
+        return notes
+
+    def examples(self) -> dict[str, list[str]]:
+        """A line for each finding, by its kind, the worst kinds first."""
+
+        def described(sets: list[list[int]]) -> list[str]:
+            return [listed([f"{self.names[i]} ({self.labels[i]})" for i in members], 3) for members in sets]
+
+        return {
+            "Unreadable files": [f"{name} ({reason})" for name, reason in self.unreadable],
+            "One picture under different labels": described(self.label_conflicts),
+            "Identical files": described(self.exact_duplicates),
+            "Near duplicates": described(self.near_duplicates),
+            "Groups of related pictures": described(self.groups),
+        }
+
     def to_json(self) -> dict[str, Any]:
         def described(sets: list[list[int]]) -> list[list[dict[str, str]]]:
             return [[{"path": self.names[i], "label": self.labels[i]} for i in members] for members in sets]
 
         return {
-            "format": 1,
             "description": self.description,
             "pictures": len(self.names),
             "class_counts": self.class_counts,
@@ -137,26 +171,6 @@ class Audit:
             "shortcuts": self.shortcuts,
             "caveats": self.caveats,
         }
-
-    def log(self) -> None:
-        """Say in a few lines what was found. `to_json` has it all."""
-        if self.unreadable:
-            files = [f"{name} ({reason})" for name, reason in self.unreadable]
-            logger.warning(f"Unreadable files, skipped: {len(files)}. {some_of(files, 10)}.")
-        if self.exact_duplicates or self.near_duplicates:
-            logger.info(
-                f"Sets of duplicates: {len(self.exact_duplicates)} exact, {len(self.near_duplicates)} near. "
-                "A split keeps each set in one part."
-            )
-        if self.label_conflicts:
-            sets = [" = ".join(self.names[i] for i in members[:3]) for members in self.label_conflicts]
-            logger.warning(f"Pictures under more than one label: {len(sets)}. {some_of(sets, 3)}.")
-        for note in self.group_notes:
-            logger.info(note)
-        if self.small_classes:
-            logger.warning(
-                f"Too small to test well, under {SMALL_CLASS} groups: {some_of(self.small_classes)}."
-            )
 
 
 def audit_pictures(
@@ -194,11 +208,6 @@ def imbalance(counts: Mapping[str, int]) -> float:
     """The size of the largest class over that of the smallest that has a picture."""
     sizes = [size for size in counts.values() if size]
     return max(sizes, default=1) / min(sizes, default=1)
-
-
-def some_of(items: Sequence[str], most: int = 5) -> str:
-    """A list short enough for a message."""
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def _repeated(keys: Iterable[Hashable]) -> list[list[int]]:

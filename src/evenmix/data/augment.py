@@ -1,16 +1,12 @@
 """Augmentation: the random draws. The warp that applies them is in `batch`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import ClassVar
 
 import numpy as np
 
-from evenmix.methods import Method, require
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from evenmix.errors import require
+from evenmix.methods import Method
 
 
 def affine_maps(degrees: np.ndarray, scales: np.ndarray, shifts: np.ndarray) -> np.ndarray:
@@ -23,15 +19,24 @@ def affine_maps(degrees: np.ndarray, scales: np.ndarray, shifts: np.ndarray) -> 
     return np.concatenate([inverse, inverse @ (-2 * shifts[:, :, None])], axis=2)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Augmentation(Method, name="none"):
+    is_trivial_augment: ClassVar[bool] = False
+    # For pictures that have no up, as through a microscope or from the air.
+    flip_vertical: bool = False
+    right_angles: bool = False
+
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray | None:
         """Affine maps for `count` pictures, if they are warped."""
-        return None
+        maps = self.warps(count, rng)
+        if not (self.flip_vertical or self.right_angles):
+            return maps
+        signs = np.stack([np.ones(count), rng.choice([1, -1][: 1 + self.flip_vertical], count)], axis=1)
+        turns = affine_maps(90 * rng.integers(4, size=count) * self.right_angles, signs, np.zeros((count, 2)))
+        return turns.round() if maps is None else turns[:, :, :2] @ maps
 
-    def retouch(self, pictures: Tensor, seeds: np.ndarray) -> Tensor:
-        """Change uint8 pictures [n, 3, side, side] before the warp."""
-        return pictures
+    def warps(self, count: int, rng: np.random.Generator) -> np.ndarray | None:
+        return None
 
 
 def _mirrored(scales: np.ndarray, flip: bool, rng: np.random.Generator) -> np.ndarray:
@@ -51,7 +56,7 @@ class Affine(Augmentation, name="affine"):
     def __post_init__(self) -> None:
         require(0 <= self.scale < 1, "augment.scale", self.scale, "at least 0 and under 1")
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def warps(self, count: int, rng: np.random.Generator) -> np.ndarray:
         draws = rng.uniform(-1, 1, (count, 5))
         scales = _mirrored(1 + self.scale * draws[:, 1:3], self.flip, rng)
         return affine_maps(self.degrees * draws[:, 0], scales, self.shift * draws[:, 3:])
@@ -67,7 +72,7 @@ class Crop(Augmentation, name="crop"):
     def __post_init__(self) -> None:
         require(0 < self.min_area <= 1, "augment.min_area", self.min_area, "above 0 and at most 1")
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def warps(self, count: int, rng: np.random.Generator) -> np.ndarray:
         area = rng.uniform(self.min_area, 1, (count, 1))
         aspect = (4 / 3) ** (rng.uniform(-1, 1, (count, 1)) * [1, -1])
         zoom = np.maximum(1, 1 / np.sqrt(area * aspect))
@@ -79,14 +84,4 @@ class Crop(Augmentation, name="crop"):
 class Strong(Crop, name="strong"):
     """torchvision's TrivialAugmentWide (Müller and Hutter, arXiv:2103.10158), then the crop."""
 
-    def retouch(self, pictures: Tensor, seeds: np.ndarray) -> Tensor:
-        import torch
-        from torchvision.transforms import v2
-
-        transform = v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR)
-        retouched = torch.empty_like(pictures)
-        with torch.random.fork_rng(devices=[]):  # torchvision draws from the global generator
-            for position, seed in enumerate(seeds.tolist()):
-                torch.default_generator.manual_seed(seed)
-                retouched[position] = transform(pictures[position])
-        return retouched
+    is_trivial_augment = True

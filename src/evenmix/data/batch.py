@@ -1,15 +1,65 @@
 """A batch from rows of a plan: gather, one affine warp, a weighted sum, all on the training device."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torchvision import transforms
+from torchvision.transforms import v2
 
 from evenmix.data.augment import Augmentation
 from evenmix.data.pictures import PictureSet
 from evenmix.data.plan import Plan
+from evenmix.errors import EvenmixError
 
 RESIDENT_SHARE = 0.5  # of a card's free memory that the pictures may take
+
+
+Transform = Callable[[Any], Any]  # from a PIL image to another, or to a tensor
+
+
+class Batch(NamedTuple):
+    pictures: Tensor  # floats from 0 to 255, [n, 3, side, side]
+    targets: Tensor  # soft labels [n, classes]; with several devices, times the weight of this one's share
+
+
+def white_level(pictures: Tensor) -> float:
+    """The value of white in pictures from the user's own code: 1 or 255."""
+    if pictures.min() < -0.1:  # resampling may overshoot a little
+        raise EvenmixError(
+            "These pictures have negative values. Leave Normalize out: the network normalises its input itself, "
+            "so that the saved model does too."
+        )
+    return 1 if pictures.is_floating_point() and pictures.max() < 2 else 255
+
+
+def transformed(pictures: Tensor, transform: Callable[[Tensor], Tensor], seeds: np.ndarray) -> Tensor:
+    """uint8 [n, 3, side, side], a picture at a time and each from its own seed."""
+    result = torch.empty_like(pictures)
+    with torch.random.fork_rng(devices=[]):  # torchvision draws from the global generator
+        for position, seed in enumerate(seeds.tolist()):
+            torch.default_generator.manual_seed(seed)
+            result[position] = transform(pictures[position])
+    return result
+
+
+def on_tensors(transform: Transform) -> Callable[[Tensor], Tensor]:
+    """A transform as torchvision's data sets take it, made to keep the type and size of a uint8 picture."""
+    steps = transform.transforms if isinstance(transform, v2.Compose | transforms.Compose) else [transform]
+    steps = [step for step in steps if not isinstance(step, v2.Normalize | transforms.Normalize)]
+
+    def apply(picture: Tensor) -> Tensor:
+        result = v2.functional.to_pil_image(picture.cpu())
+        for step in steps:
+            result = step(result)
+        result = v2.functional.to_image(result).as_subclass(Tensor)
+        result = v2.functional.resize(result * (255 / white_level(result)), list(picture.shape[1:]))
+        return result.round().clamp(0, 255)
+
+    return apply
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
@@ -68,16 +118,23 @@ class BatchMaker:
         return self.resident[upload(indices, self.device)].permute(0, 3, 1, 2)
 
     def make(
-        self, plan: Plan, rows: np.ndarray, augment: Augmentation, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        """Pictures from 0 to 255 [n, 3, side, side] and soft labels [n, classes], for `rows` of the plan.
-
-        The draws cover all of the plan, so a row looks the same whichever device makes it.
-        """
+        self,
+        plan: Plan,
+        rows: np.ndarray,
+        augment: Augmentation,
+        rng: np.random.Generator,
+        transform: Transform | None = None,
+    ) -> Batch:
+        """`rows` of the plan. The draws cover all of it, so a row looks the same whichever device makes it."""
         slots = np.arange(plan.indices.size).reshape(plan.indices.shape)[rows].T.ravel()
         maps = augment.draw(plan.indices.size, rng)
         seeds = rng.integers(2**63, size=plan.indices.size)
-        pictures = augment.retouch(self.gather(plan.indices.ravel()[slots]), seeds[slots])
+        pictures = self.gather(plan.indices.ravel()[slots])
+        if transform is not None:
+            pictures = transformed(pictures, on_tensors(transform), ~seeds[slots])
+        if augment.is_trivial_augment:
+            trivial = v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR)
+            pictures = transformed(pictures, trivial, seeds[slots])
         if maps is not None:
             pictures = warp(pictures, upload(maps[slots], self.device))
 
@@ -89,4 +146,4 @@ class BatchMaker:
             upload(weights, self.device),
             None if boxes is None else upload(boxes, self.device),
         )
-        return mixed, upload(targets, self.device)
+        return Batch(mixed, upload(targets, self.device))

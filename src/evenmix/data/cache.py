@@ -14,11 +14,16 @@ from functools import cache
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
+from platformdirs import user_cache_path
 
 from evenmix.errors import EvenmixError
-from evenmix.storage import cache_folder, explaining_failure
+from evenmix.files import explaining_failure
 
 DEFAULT_LIMIT_GB = 20
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("EVENMIX_CACHE") or user_cache_path("evenmix", appauthor=False)).expanduser()
 
 
 def claim_entry(kind: str, key: str, expected_bytes: int = 0) -> Path:

@@ -5,7 +5,8 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from evenmix.methods import Method, require
+from evenmix.errors import require
+from evenmix.methods import Method
 
 
 class Blend(NamedTuple):

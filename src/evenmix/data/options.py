@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from evenmix.errors import EvenmixError
-from evenmix.methods import require
+from evenmix.errors import EvenmixError, require
 
 LAYOUTS = ("auto", "folders", "top", "leaf", "names", "table")
 FALLBACKS = ("weather", "food", "synthetic")

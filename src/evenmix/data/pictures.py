@@ -9,16 +9,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
-from evenmix.data.audit import NO_WEIGHTS, TURNED_OFF, Audit, audit_pictures, some_of
+from evenmix.console import listed
+from evenmix.data.audit import NO_WEIGHTS, TURNED_OFF, Audit, audit_pictures
+from evenmix.data.groups.appearance import find_appearances
 from evenmix.data.groups.grouping import group_pictures
+from evenmix.data.groups.partitions import count_groups
 from evenmix.data.groups.signatures import Signatures, concatenate_ids
 from evenmix.data.groups.stated import find_ids
-from evenmix.data.listing import Listing
 from evenmix.data.options import NO_GROUPS, DataOptions
-from evenmix.data.reading import Decoded, decode_files
+from evenmix.data.pixels.store import decode_files
 from evenmix.data.rows import Rows
-from evenmix.data.sources import find_pictures
+from evenmix.data.sources.downloads import fetch_published
+from evenmix.data.sources.find import find_pictures
+from evenmix.data.sources.listing import Listing
+from evenmix.data.synthetic import draw_sample
 from evenmix.errors import EvenmixError
 
 logger = logging.getLogger(__name__)
@@ -44,6 +50,19 @@ class PictureSet:
     def __len__(self) -> int:
         return len(self.names)
 
+    def class_counts(self, indices: np.ndarray) -> dict[str, int]:
+        counts = np.bincount(self.labels[indices], minlength=len(self.classes))
+        return dict(zip(self.classes, counts.tolist(), strict=True))
+
+    def group_counts(self, indices: np.ndarray) -> dict[str, int]:
+        counts = count_groups(self.groups[indices], self.labels[indices], len(self.classes))
+        return dict(zip(self.classes, counts.tolist(), strict=True))
+
+    def digest(self, indices: np.ndarray) -> str:
+        """Equal for the same pictures with the same labels, whatever their names and order."""
+        entries = sorted((self.digests[index], self.classes[self.labels[index]]) for index in indices)
+        return xxh3_128_hexdigest(ascii(entries).encode())
+
 
 class _Entry(NamedTuple):
     name: str
@@ -61,13 +80,19 @@ def load_pictures(
     `weights` are the user's own files, among which may be those that find look-alikes.
     """
     pictures = inspect_pictures(options, classes, weights)
+    examples = pictures.audit.examples()
     if obstacle := pictures.audit.obstacle:
-        examples = some_of([f"{name} ({reason})" for name, reason in pictures.audit.unreadable])
         raise EvenmixError(
-            f"{obstacle}: {examples}. Repair or remove the files, which evenmix audit lists, "
-            "or use data.exclude for a class."
+            f"{obstacle}: {listed(examples['Unreadable files'], 5)}. Repair or remove the files, "
+            "which evenmix audit lists, or use data.exclude for a class."
         )
-    pictures.audit.log()
+    for note in pictures.audit.notes():
+        logger.info(note)
+    for kind in ("Unreadable files", "One picture under different labels"):
+        if examples[kind]:
+            logger.warning(
+                f"{kind}: {'; '.join(examples[kind][:5])}. evenmix audit lists all {len(examples[kind]):,}."
+            )
     return pictures
 
 
@@ -95,7 +120,9 @@ def inspect_pictures(
         {source: numbers[[entry.position for entry in readable]] for source, numbers in ids.items()},
         decoded.thumbnails,
         decoded.squares,
-        _appearances(decoded, weights) if options.group_similar and readable else None,
+        find_appearances(decoded.digests, decoded.previews, weights)
+        if options.group_similar and readable
+        else None,
     )
     grouping = group_pictures(signatures)
     names, parts = [entry.name for entry in readable], [entry.part for entry in readable]
@@ -123,23 +150,13 @@ def inspect_pictures(
     )
 
 
-def _appearances(decoded: Decoded, weights: Sequence[str]) -> Rows | None:
-    from evenmix.data.groups.appearance import find_appearances  # a wrong path need not wait for torch
-
-    return find_appearances(decoded.digests, decoded.previews, weights)
-
-
 def _root(options: DataOptions) -> str:
     if options.root:
         return options.root
     if options.fallback == "synthetic":
-        from evenmix.data.synthetic import draw_sample
-
         logger.info("No data.root: using a synthetic sample that evenmix draws itself.")
         return str(draw_sample())
     if options.fallback:
-        from evenmix.data.downloads import fetch_published
-
         return str(fetch_published(options.fallback))
     raise EvenmixError("There are no pictures to work on. Set data.root=FOLDER.")
 
@@ -178,12 +195,12 @@ def _relabel(entries: list[_Entry], options: DataOptions, must_match: bool) -> l
     ]:
         if unknown and must_match:
             nearest = get_close_matches(min(unknown), found, n=len(found), cutoff=0)
-            raise EvenmixError(f"data.{key} names {min(unknown)!r}, but the classes are {some_of(nearest)}.")
+            raise EvenmixError(f"data.{key} names {min(unknown)!r}, but the classes are {listed(nearest)}.")
     dropped = {label for label in found if {label, renamed.get(label)} & excluded}
     kept = [entry for entry in entries if entry.label not in dropped]
     if dropped:
         logger.info(
-            f"data.exclude leaves out {len(entries) - len(kept)} pictures: {some_of(sorted(dropped))}."
+            f"data.exclude leaves out {len(entries) - len(kept)} pictures: {listed(sorted(dropped))}."
         )
     return [entry._replace(label=renamed[entry.label]) if entry.label in renamed else entry for entry in kept]
 
@@ -195,7 +212,7 @@ def _check_classes(found: set[str], known: Sequence[str] | None) -> list[str]:
         return sorted(found)
     if unknown := sorted(found - set(known)):
         raise EvenmixError(
-            f"The model does not know {some_of(unknown)}; its classes are {some_of(known)}. "
+            f"The model does not know {listed(unknown)}; its classes are {listed(known)}. "
             "Rename those, or leave them out with --exclude (data.exclude)."
         )
     return list(known)

@@ -8,8 +8,7 @@ import numpy as np
 
 from evenmix.data.balance import Balancing
 from evenmix.data.mix import Blend, Mixing
-from evenmix.errors import EvenmixError
-from evenmix.methods import require
+from evenmix.errors import EvenmixError, require
 
 
 class Purpose(IntEnum):

@@ -14,7 +14,6 @@ import numpy.typing as npt
 from xxhash import xxh3_64_hexdigest
 
 from evenmix.data import cache
-from evenmix.storage import cache_folder
 
 MAX_SEGMENTS = 48  # each holds a file open, and macOS allows a process 256
 
@@ -100,7 +99,8 @@ class RowStore:
         """Claim the rows that exist, and return one position for each digest that has none."""
         wanted = set(digests) - self._places.keys()
         stored = {
-            folder: self._read(folder) for folder in (cache_folder() / self._kind).glob(f"{self._prefix}-*/")
+            folder: self._read(folder)
+            for folder in (cache.cache_folder() / self._kind).glob(f"{self._prefix}-*/")
         }
         useful = []
         for folder in sorted(stored, key=lambda folder: (-len(wanted.intersection(stored[folder])), folder)):

@@ -7,7 +7,7 @@ TELLING = 0.75  # the balanced accuracy of one class against the rest, less two 
 
 
 def find_shortcuts(headers: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> dict[str, list[int]]:
-    """For each trait that tells any, the classes that it tells from the others. `headers` are `reading.HEADER`."""
+    """For each trait that tells any, the classes that it tells from the others. `headers` are `store.HEADER`."""
     one_each = np.unique(np.stack([groups, labels]), axis=1, return_index=True)[1]
     headers, labels = headers[one_each], labels[one_each]
     width, height = headers["width"].astype(float), headers["height"].astype(float)

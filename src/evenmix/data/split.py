@@ -1,14 +1,21 @@
 """Stratified splits that keep every group in one part."""
 
 import logging
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from evenmix.data.audit import some_of
-from evenmix.data.dealing import (
+from evenmix.console import listed
+from evenmix.data.groups.copies import near_pairs
+from evenmix.data.groups.partitions import connect, count_groups, joined
+from evenmix.data.groups.stated import CHOSEN
+from evenmix.data.options import USUAL_SPLIT, DataOptions
+from evenmix.data.pictures import PictureSet
+from evenmix.data.split_record import Record, read_record
+from evenmix.data.stratify import (
     LEFT_OUT,
     OPEN,
     PARTS,
@@ -20,11 +27,8 @@ from evenmix.data.dealing import (
     assign_folds,
     assign_parts,
 )
-from evenmix.data.groups.stated import count_groups
-from evenmix.data.options import USUAL_SPLIT, DataOptions
-from evenmix.data.pictures import PictureSet
-from evenmix.data.split_record import Record, read_record
 from evenmix.errors import EvenmixError
+from evenmix.run_folder import File
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +37,7 @@ ENOUGH_TEST_GROUPS = 10
 AUTO_FOLDS = 5
 
 
-def draw_splits(
+def make_splits(
     pictures: PictureSet, options: DataOptions, folds: int | Literal["auto"] | None, seed: int
 ) -> list[Split]:
     """One split, or one for each fold."""
@@ -172,8 +176,10 @@ def _fractions(split: list[float], given: list[int], has_test: bool) -> list[Fra
 def _earlier_record(pictures: PictureSet, options: DataOptions) -> Record:
     run = Path(str(options.split_from)).expanduser()
     run = run.parent if run.is_file() else run
-    if not (run / "split.json").is_file():
-        raise EvenmixError(f"data.split_from={run} has no split.json. Set it to an earlier run's folder.")
+    if not (run / File.SPLIT_RECORD).is_file():
+        raise EvenmixError(
+            f"data.split_from={run} has no {File.SPLIT_RECORD}. Set it to an earlier run's folder."
+        )
     record = read_record(run, pictures)
     if (record.parts < 0).all():
         raise EvenmixError(
@@ -238,7 +244,7 @@ def _checked(parts: np.ndarray, pictures: PictureSet) -> Split:
         )
     if untrained := _absent(pictures, split.train):
         raise EvenmixError(
-            f"No training picture is left for {some_of(untrained)}: all are held out, or are duplicates or "
+            f"No training picture is left for {listed(untrained)}: all are held out, or are duplicates or "
             f"group mates of held-out ones. Add pictures, or use data.merge or data.exclude.{_ungrouping(pictures)}"
         )
     return split
@@ -254,13 +260,13 @@ def _nothing_to_test(pictures: PictureSet) -> EvenmixError:
 def _warn_of_untested(pictures: PictureSet, test: np.ndarray) -> None:
     counts = count_groups(pictures.groups, pictures.labels)
     if untested := _absent(pictures, test):
-        logger.warning(f"No test picture for {some_of(untested)}, so the results say nothing of that.")
+        logger.warning(f"No test picture for {listed(untested)}, so the results say nothing of that.")
     sizes = np.bincount(pictures.labels)
     if lone := [
         name for name, count, size in zip(pictures.classes, counts, sizes, strict=True) if count == 1 < size
     ]:
         logger.warning(
-            f"The pictures of {some_of(lone)} are all copies, look-alikes or of one group, and cannot both train "
+            f"The pictures of {listed(lone)} are all copies, look-alikes or of one group, and cannot both train "
             f"and test. Add pictures of other things.{_ungrouping(pictures)}"
         )
 
@@ -277,5 +283,35 @@ def _ungrouping(pictures: PictureSet) -> str:
 
 
 def _absent(pictures: PictureSet, indices: np.ndarray) -> list[str]:
-    counts = np.bincount(pictures.labels[indices], minlength=len(pictures.classes))
-    return [pictures.classes[label] for label in np.flatnonzero(counts == 0)]
+    return [name for name, count in pictures.class_counts(indices).items() if not count]
+
+
+def stored_splits(
+    run: Path, pictures: PictureSet, split: list[float], seed: int
+) -> tuple[PictureSet, list[Split]]:
+    """The groups and splits of a run that was stopped. Its digest tells whether the pictures are the same."""
+    record = read_record(run, pictures)
+    if record.groups.max() >= 0:
+        audit = replace(pictures.audit, why_only_copies=record.why_only_copies)  # weights come and go
+        pictures = replace(pictures, groups=joined(record.groups), audit=audit)
+    else:
+        audit = replace(pictures.audit, sources=[CHOSEN] * (CHOSEN in pictures.audit.sources), passed_over=[])
+        groups = _groups_of_format_1(pictures)
+        pictures = replace(pictures, groups=groups, certain_groups=groups, audit=audit)
+    if (record.folds == UNTESTED).all():
+        return pictures, [Split.of(record.parts)]
+    return pictures, splits_of_folds(pictures, record.folds, split, seed)
+
+
+def _groups_of_format_1(pictures: PictureSet) -> np.ndarray:
+    """It did not store them: copies, unless over 30 files and four fifths of a class, and `data.group`."""
+    signatures, labels = pictures.signatures, pictures.labels
+    _, first, files = np.unique(signatures.digests, return_index=True, return_inverse=True)
+    of_files = connect(len(first), near_pairs(signatures.thumbnails.take(first, axis=0)))
+    copies, sizes = of_files[files], np.bincount(labels)
+    for crowd in np.flatnonzero(np.bincount(of_files) > 30):
+        members = copies == crowd
+        if (np.bincount(labels[members], minlength=len(sizes)) / sizes).max() > 0.8:
+            copies[members] = len(first) + files[members]
+    chosen = signatures.ids.get(CHOSEN, np.zeros(len(pictures), np.uint64))
+    return joined(copies, np.where(chosen == 0, -1, np.unique(chosen, return_inverse=True)[1]))

@@ -1,22 +1,22 @@
 """A run's split.csv and split.json: each picture's part, fold and group."""
 
-import csv
-import json
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from evenmix.data.dealing import LEFT_OUT, OPEN, PARTS, TEST, TRAIN, UNTESTED, Split
-from evenmix.data.pictures import PictureSet
-from evenmix.errors import EvenmixError
-from evenmix.spreadsheet import write_csv
-from evenmix.storage import read_versioned_json, write_bytes
+from evenmix import formats
+from evenmix.data.stratify import LEFT_OUT, OPEN, PARTS, TEST, TRAIN, UNTESTED, Split
+from evenmix.files import write_csv
+from evenmix.run_folder import File
 
-FORMAT = 2
+if TYPE_CHECKING:  # comparing runs needs no torch
+    from evenmix.data.pictures import PictureSet
 
 
 class Entry(NamedTuple):
@@ -33,9 +33,10 @@ class Record(NamedTuple):
     parts: np.ndarray  # OPEN for a picture that it did not have
     folds: np.ndarray
     groups: np.ndarray
+    why_only_copies: str | None
 
 
-def write_split(path: Path, pictures: PictureSet, *splits: Split) -> None:
+def write_split(run: Path, pictures: PictureSet, *splits: Split) -> None:
     """Write split.csv and, beside it, the same by content, which still matches after files are renamed.
 
     Several splits are folds: a picture is then listed as `test`, with the fold that tests it.
@@ -50,12 +51,12 @@ def write_split(path: Path, pictures: PictureSet, *splits: Split) -> None:
         **({"fold": numbered} if len(splits) > 1 else {}),
         "group": kept_groups(pictures, *splits).tolist(),
     }
-    write_csv(path, list(columns), (row for row in zip(*columns.values(), strict=True) if row[2]))
+    write_csv(run / File.SPLIT, list(columns), (row for row in zip(*columns.values(), strict=True) if row[2]))
     entries = list(
         zip(pictures.digests, pictures.names, named, numbered, pictures.groups.tolist(), strict=True)
     )
-    content = {"format": FORMAT, "why_only_copies": pictures.audit.why_only_copies, "pictures": entries}
-    write_bytes(path.with_suffix(".json"), json.dumps(content).encode())
+    content = {"why_only_copies": pictures.audit.why_only_copies, "pictures": entries}
+    formats.SPLIT.write(run / File.SPLIT_RECORD, content, indent=None)
 
 
 def kept_groups(pictures: PictureSet, *splits: Split) -> np.ndarray:
@@ -64,14 +65,10 @@ def kept_groups(pictures: PictureSet, *splits: Split) -> np.ndarray:
     return np.unique(cells, axis=1, return_inverse=True)[1].ravel()
 
 
-def read_entries(run: Path) -> list[Entry]:
-    """Whichever release wrote them."""
-    path = run / "split.json"
-    stored = read_versioned_json(path, FORMAT)
-    try:
-        rows = stored["pictures"]
-        if stored["format"] == 1:
-            rows = [[*row, fold, -1] for row, fold in zip(rows, _folds_of_format_1(run, rows), strict=True)]
+def read_entries(run: Path) -> tuple[list[Entry], str | None]:
+    """And why that run grouped only copies, if it did."""
+    with formats.reading(run / File.SPLIT_RECORD):
+        stored = formats.SPLIT.read(run / File.SPLIT_RECORD)
         return [
             Entry(
                 str(digest),
@@ -80,20 +77,13 @@ def read_entries(run: Path) -> list[Entry]:
                 int(fold or 0) - 1,
                 int(group),
             )
-            for digest, name, part, fold, group in rows
-        ]
-    except (KeyError, TypeError, ValueError, OSError, csv.Error) as error:
-        raise EvenmixError(f"{path} or split.csv beside it is damaged. Restore it from a copy.") from error
-
-
-def read_why_only_copies(run: Path) -> str | None:
-    reason = read_versioned_json(run / "split.json", FORMAT).get("why_only_copies")
-    return reason and str(reason)
+            for digest, name, part, fold, group in stored["pictures"]
+        ], stored.get("why_only_copies")
 
 
 def read_record(run: Path, pictures: PictureSet) -> Record:
     """Give each picture of `run` to one of these: the same file, else a moved one, else an edited one."""
-    unmatched = read_entries(run)
+    unmatched, why_only_copies = read_entries(run)
     found = np.tile([OPEN, UNTESTED, -1], (len(pictures), 1))
     for key in (itemgetter(0, 1), itemgetter(0), itemgetter(1)):
         waiting = defaultdict(list)
@@ -103,15 +93,8 @@ def read_record(run: Path, pictures: PictureSet) -> Record:
             if matches := waiting.get(key((pictures.digests[i], pictures.names[i]))):
                 found[i] = matches.pop()[2:]
         unmatched = [entry for matches in waiting.values() for entry in matches]
-    return Record(*found.T.copy())
-
-
-def _folds_of_format_1(run: Path, rows: list[list[str]]) -> Sequence[str | None]:
-    """Only split.csv has them, and only a run with folds has no training part."""
-    if any(part != "test" for _, _, part in rows):
-        return [None] * len(rows)
-    with (run / "split.csv").open(encoding="utf-8-sig", newline="") as table:
-        return [row["fold"] for row in csv.DictReader(table)]
+    parts, folds, groups = found.T.copy()
+    return Record(parts, folds, groups, why_only_copies)
 
 
 def _places(count: int, splits: Sequence[Split]) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from evenmix.storage import explaining_failure
+from evenmix.files import explaining_failure
 
 MAX_NAME_BYTES = 200  # file systems take 255; the rest is for a number and the extension
 # What some system forbids in a name, would hide, or takes for a device.

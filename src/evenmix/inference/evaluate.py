@@ -10,23 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from evenmix.data.downloads import is_url, public_form
+from evenmix import formats
+from evenmix.console import public_form
 from evenmix.data.groups.grouping import group_pictures
-from evenmix.data.groups.signatures import Signatures
+from evenmix.data.groups.signatures import Signatures, read_signatures
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import PictureSet, load_pictures
-from evenmix.data.sources import find_pictures
+from evenmix.data.sources.downloads import is_url
+from evenmix.data.sources.find import find_pictures
+from evenmix.data.split_record import read_entries
+from evenmix.data.stratify import LEFT_OUT, TRAIN, UNTESTED
 from evenmix.errors import EvenmixError
-from evenmix.inference.origin import LEARNT_FROM, read_origin
-from evenmix.inference.predictor import Predictor
-from evenmix.results import record
+from evenmix.model.predictor import Predictor
 from evenmix.results.findings import Findings, Predictions
+from evenmix.results.metrics import describe_test
 from evenmix.results.predictions import write_predictions
 from evenmix.results.report import write_results
-from evenmix.results.run_folders import METRICS_FORMAT
-from evenmix.results.summary import show_scores
-from evenmix.storage import write_json
-from evenmix.terminal import progress_bar
+from evenmix.run_folder import File, read_config, read_metrics
 
 logger = logging.getLogger(__name__)
 
@@ -41,11 +41,23 @@ class Evaluation:
     metrics: dict[str, Any] = field(repr=False)  # as metrics.json: the scores are under "test"
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What a run's folder tells of how its model was made. A model folder alone tells nothing."""
+
+    merge: dict[str, list[str]] = field(default_factory=dict)
+    exclude: list[str] = field(default_factory=list)
+    group: str | None = None
+    weights: list[str] = field(default_factory=list)  # the user's own files
+    # The pictures that the model learnt from: their signatures, or else their digests, or nothing.
+    learnt_from: Signatures | set[str] | None = None
+
+
 def evaluate(
     predictor: Predictor, run: Path, options: DataOptions, output: Path, part: str | None
 ) -> Evaluation:
-    started = time.monotonic()
-    if (output / "config.yaml").exists() or (output / "split.csv").exists():
+    started = time.time()
+    if (output / File.CONFIG).exists() or (output / File.SPLIT).exists():
         raise EvenmixError(f"{output} holds a run's own results. Choose another output folder.")
     if output.is_file():
         raise EvenmixError(f"The output {output} is a file. Name a folder, for the report and its tables.")
@@ -59,8 +71,7 @@ def evaluate(
     )
     pictures = load_pictures(as_trained, predictor.classes, origin.weights)
     indices = _choose(pictures, part)
-    test = Predictions(indices, _probabilities(predictor, pictures, indices))
-    prior = dict(zip(predictor.classes, predictor.network.blueprint.prior, strict=True))
+    test = Predictions(indices, predictor.probabilities(pictures, indices))
     describes = f"These figures describe the model in {run}."
     is_copy, is_seen, caveats = _seen_in_training(origin.learnt_from, pictures.signatures.take(indices))
     if copies := int(is_copy.sum()):
@@ -69,27 +80,48 @@ def evaluate(
         )
         logger.warning(warning)
         describes += f" {warning}"
-    metrics: dict[str, Any] = {
-        "format": METRICS_FORMAT,
-        "classes": pictures.classes,
-        "counts": {"test": record.count_classes(pictures, indices)},
-        "group_counts": {"test": record.count_class_groups(pictures, indices)},
-        **record.test_scores(pictures, test, is_seen, prior),
+    metrics = describe_test(
+        pictures, test, is_seen, predictor.network.blueprint.prior, predictor.hardware
+    ) | {
+        "counts": {"test": pictures.class_counts(indices)},
+        "group_counts": {"test": pictures.group_counts(indices)},
         "trained_on": None if origin.learnt_from is None else copies,
         "caveats": caveats + pictures.audit.caveats,
         "describes": describes,
         "command": _command(run, options, part, predictor.hardware.precision),
-        "seconds": time.monotonic() - started,
-        **record.environment(predictor.hardware),
     }
-    show_scores(metrics)
-    write_predictions(output / "predictions.csv", pictures, test)
-    # An earlier evaluation's would stay if this one makes no mistake.
-    (output / "figures" / "mistakes.png").unlink(missing_ok=True)
-    write_results(output, Findings(pictures, test, metrics, predictor.network.activation_maps), split=None)
-    write_json(output / "metrics.json", metrics)
-    logger.info(f"The report is in {output / 'report.html'}")
-    return Evaluation(output.absolute(), metrics)
+    write_predictions(output / File.PREDICTIONS, pictures, test)
+    write_results(output, Findings(pictures, test, metrics, predictor.network.activation_maps), None, started)
+    logger.info(f"The report is in {output / File.REPORT}")
+    return Evaluation(output.absolute(), read_metrics(output))
+
+
+def read_origin(run: Path) -> Origin:
+    if not (run / File.CONFIG).is_file():
+        return Origin(learnt_from=_learnt_from(run, refit=False))
+    config = read_config(run)
+    with formats.reading(run / File.CONFIG):
+        data, refit = config["data"], bool(config["refit"])
+        merge = {str(new): [*map(str, olds)] for new, olds in data["merge"].items()}
+        exclude, weights = (
+            [*map(str, data["exclude"])],
+            [*map(str, config.get("model", {}).get("weights", []))],
+        )
+    return Origin(merge, exclude, data.get("group") and str(data["group"]), weights, _learnt_from(run, refit))
+
+
+def _learnt_from(run: Path, refit: bool) -> Signatures | set[str] | None:
+    if (run / File.LEARNT_FROM).is_file():
+        return read_signatures(run / File.LEARNT_FROM)
+    try:
+        entries = read_entries(run)[0]
+    except EvenmixError:
+        return None
+    return {
+        one.digest
+        for one in entries
+        if one.part == TRAIN or one.fold != UNTESTED or (refit and one.part != LEFT_OUT)
+    }
 
 
 def _if_it_applies(group: str | None, options: DataOptions) -> str | None:
@@ -117,24 +149,13 @@ def _seen_in_training(
     if not isinstance(learnt, Signatures):
         is_copy = np.array([digest.decode() in (learnt or ()) for digest in tested.digests.tolist()])
         checked = "only for identical files" if learnt else "for nothing"
-        return is_copy, is_copy, [f"{UNCHECKED} {checked}: no {LEARNT_FROM} lies beside the model."]
+        return is_copy, is_copy, [f"{UNCHECKED} {checked}: no {File.LEARNT_FROM} lies beside the model."]
     grouping = group_pictures(learnt.followed_by(tested))
     is_copy, is_seen = (
         np.isin(sets[len(learnt) :], sets[: len(learnt)]) for sets in (grouping.copies, grouping.groups)
     )
     only_copies = learnt.appearances is None
     return is_copy, is_seen, [f"{UNCHECKED} only for copies: the run sought no look-alikes."] * only_copies
-
-
-def _probabilities(predictor: Predictor, pictures: PictureSet, indices: np.ndarray) -> np.ndarray:
-    probabilities = np.empty((len(indices), len(predictor.classes)), np.float32)
-    with progress_bar(passing=True) as bar:
-        task = bar.add_task("Predicting", total=len(indices))
-        for start in range(0, len(indices), predictor.batch_size):
-            rows = slice(start, start + predictor.batch_size)
-            probabilities[rows] = predictor.probabilities(pictures.pixels[indices[rows]])
-            bar.advance(task, len(indices[rows]))
-    return probabilities
 
 
 def _command(run: Path, options: DataOptions, part: str | None, precision: str) -> str:

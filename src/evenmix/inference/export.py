@@ -13,9 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from evenmix.errors import EvenmixError
-from evenmix.inference.predictor import Predictor
+from evenmix.files import write_bytes
+from evenmix.hardware import choose_hardware
 from evenmix.model.network import Network
-from evenmix.storage import write_bytes
+from evenmix.model.predictor import Predictor
 
 FORMAT = 1
 OPSET = 18
@@ -31,12 +32,11 @@ class _Portable(nn.Module):
         return self.network(pictures.permute(0, 3, 1, 2).float()).softmax(dim=1)
 
 
-def export_onnx(model_folder: Path, output: Path) -> None:
+def export_onnx(network: Network, output: Path) -> None:
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise EvenmixError('Exporting needs an extra: pip install "evenmix[export]"')
-    predictor = Predictor(model_folder, "cpu", "32")
-    content = _convert(predictor.network)
-    _check(content, predictor)
+    content = _convert(network)
+    _check(content, Predictor(network, choose_hardware("cpu", "32")))
     write_bytes(output, content)
 
 
@@ -69,12 +69,12 @@ def _convert(network: Network) -> bytes:
 
 def _check(content: bytes, predictor: Predictor) -> None:
     """Logarithms show a difference even where the model is sure."""
-    import onnxruntime
+    import onnxruntime  # noqa: PLC0415 - an extra
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     for count in (1, 3):
         pixels = _trial_pictures(count, predictor.size)
-        results = session.run(None, {"pictures": pixels})[0], predictor.probabilities(pixels)
+        results = session.run(None, {"pictures": pixels})[0], predictor(pixels)
         exported, original = np.log(np.clip(results, 1e-30, 1))
         if not np.allclose(exported, original, atol=TOLERANCE, rtol=TOLERANCE):
             raise EvenmixError(

@@ -4,45 +4,45 @@ import io
 import logging
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len, set_cell_size
 
+from evenmix.console import counted, listed, printable, progress_bar, shortened
 from evenmix.errors import EvenmixError
+from evenmix.files import stream_csv, write_csv
+from evenmix.inference.answers import Prediction, check_threshold, list_sources, predict, unsure_name
 from evenmix.inference.class_folders import ClassFolders
-from evenmix.inference.prediction import Prediction, check_threshold, list_sources, predict, unsure_name
-from evenmix.places import check_output, model_folder
 from evenmix.results.predictions import DECIMALS, prediction_header, prediction_rows
-from evenmix.results.wording import counted, listed, printable, shortened
-from evenmix.spreadsheet import stream_csv, write_csv
-from evenmix.terminal import progress_bar
+from evenmix.run_folder import check_output
+
+if TYPE_CHECKING:
+    from evenmix.model.predictor import Predictor
 
 logger = logging.getLogger(__name__)
 
 
 def predict_command(
-    run: Path,
+    load: Callable[[], "Predictor"],
     pictures: Sequence[str],
-    device: str,
-    precision: str,
     *,
     output: Path | None,
     top_k: int | None,
     threshold: float,
     copy_to: Path | None,
 ) -> None:
+    """`load` is called last, so that a mistake need not wait for torch."""
     check_threshold(threshold)
     if top_k is not None and top_k < 1:
         raise EvenmixError(f"--top-k is {top_k}. Give 1 or more.")
     if output:
         check_output(output, ".csv")
-    model, sources = model_folder(run), list(list_sources(pictures))
+    sources = list(list_sources(pictures))
 
-    from evenmix.inference.predictor import Predictor  # only now, so that a mistake need not wait for torch
-
-    predictor = Predictor(model, device, precision)
+    predictor = load()
     classes = predictor.classes
     answers = [*classes, unsure_name(classes)]
     folders = ClassFolders(copy_to, answers) if copy_to else None

@@ -1,4 +1,4 @@
-"""Losses against soft labels.
+"""Losses against soft labels, and the class prior that each leaves the model calibrated for.
 
 `excess` [classes] is each class's share of the samples, after balancing, over its share in the prior that
 the model aims at. It is 1 where sampling has already corrected the prior, so nothing corrects it twice.
@@ -9,9 +9,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from evenmix.methods import Method, require
+from evenmix.errors import require
+from evenmix.methods import Method
 
 if TYPE_CHECKING:
+    import numpy as np
     from torch import Tensor
 
 
@@ -29,7 +31,7 @@ class Loss(Method, name="cross_entropy"):
     def __call__(self, logits: Tensor, targets: Tensor, excess: Tensor) -> Tensor:
         """The loss of each sample, from logits and soft labels [n, classes]."""
         if self.label_smoothing:
-            targets = targets * (1 - self.label_smoothing) + self.label_smoothing / targets.shape[1]
+            targets = targets.lerp(targets.mean(dim=1, keepdim=True), self.label_smoothing)
         return (targets * self.costs(logits, excess)).sum(dim=1)
 
     def costs(self, logits: Tensor, excess: Tensor) -> Tensor:
@@ -79,3 +81,20 @@ class RefitHead(BalancedSoftmax, name="refit_head"):
     """
 
     refits_head = True
+
+
+def check_aim(aim: str) -> None:
+    require(aim in ("balanced", "accuracy"), "aim", aim, "balanced or accuracy")
+
+
+def follows_aim(loss: Loss | None) -> bool:
+    """`loss` is None where nothing is trained, and the fitted head is the model."""
+    return loss is None or loss.corrects_prior
+
+
+def model_prior(aim: str, loss: Loss | None, counts: np.ndarray, sampled: np.ndarray) -> np.ndarray:
+    """From the training pictures per class, and the samples per class after balancing."""
+    check_aim(aim)
+    aimed = counts**0 if aim == "balanced" else counts
+    shares = aimed if follows_aim(loss) else sampled
+    return shares / shares.sum()

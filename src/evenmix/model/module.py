@@ -1,91 +1,125 @@
 """The LightningModule."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, distributed, nn
+from torch.nn import functional
 
-from evenmix.data.datamodule import Batch, PictureDataModule
+from evenmix import formats
+from evenmix.data.batch import Batch, white_level
+from evenmix.data.datamodule import PictureDataModule
 from evenmix.errors import EvenmixError
-from evenmix.inference.saved import save_model
-from evenmix.model.building import fit_network_head, new_network
-from evenmix.model.hardware import Hardware, choose_hardware
-from evenmix.model.history import History
-from evenmix.model.losses import BalancedSoftmax, Loss
+from evenmix.files import user_path
+from evenmix.hardware import Hardware, choose_hardware
+from evenmix.model.acceleration import fast_training
+from evenmix.model.build import new_network, start_head
+from evenmix.model.losses import BalancedSoftmax, Loss, model_prior
+from evenmix.model.monitoring import History, Scores
 from evenmix.model.network import Blueprint, Network
-from evenmix.model.optimizer import make_optimizer
 from evenmix.model.options import ModelOptions, OptimOptions
-from evenmix.model.prior import model_prior
-from evenmix.model.stepping import fast_training
-from evenmix.model.tally import Tally
-
-CHECKPOINT_FORMAT = 2  # a blueprint of format 1 lacks `layers_per_stage`, and means its default
+from evenmix.model.predictor import Predictor
+from evenmix.model.saved import save_model
 
 
 class Classifier(LightningModule):
-    """Trains a network on the batches of a PictureDataModule. `for_data` is the way to make one.
+    """Trains a network on batches of `(pictures, labels)`. `for_data` and `for_classes` make one.
 
-    The arguments are plain values, so that a checkpoint loads with `weights_only=True` and downloads nothing.
+    `sampled` is how many samples of each class an epoch has.
     """
 
     excess: Tensor
 
     def __init__(
-        self,
-        blueprint: dict[str, Any],
-        model: dict[str, Any],
-        loss: dict[str, Any],
-        optim: dict[str, Any],
-        sampled: list[float],
-        network: Network | None = None,
+        self, network: Network, model: ModelOptions, loss: Loss, optim: OptimOptions, sampled: Sequence[float]
     ) -> None:
         super().__init__()
-        self.save_hyperparameters(ignore="network", logger=False)
-        self.network = network or Network(Blueprint(**blueprint))
-        self.network.freeze(model["train_stages"], model["freeze_norm"])
-        self.loss = Loss.choices[loss["name"]](**{key: loss[key] for key in loss.keys() - {"name"}})
-        self.optim = OptimOptions(**optim)
-        prior = self.network.blueprint.prior
-        self.register_buffer(
-            "excess", torch.tensor(sampled) / sum(sampled) / torch.tensor(prior), persistent=False
-        )
-        self.tallies = nn.ModuleList([Tally(prior), Tally(prior)])  # of clean and of mixed pictures
-        self._fast_forward: Callable[[Tensor], Tensor] | None = None  # during a fit
+        self.network, self.model, self.loss, self.optim = network, model, loss, optim
+        network.freeze(model.train_stages, model.freeze_norm)
+        self.sampled = list(sampled)
+        excess = torch.tensor(self.sampled) / sum(self.sampled) / torch.tensor(network.blueprint.prior)
+        self.register_buffer("excess", excess, persistent=False)
         self.history = History()
         self.best_weights: dict[str, Tensor] = {}
+        self.to_loggers = True  # false where a callback passes `history` on, so that no step waits for a card
         self.stop_at = 1.0  # share of the schedule after which training ends
         self.planned_steps = math.inf
         self._stopped_in: float | None = None  # the planned steps of a loaded run that has ended
+        self._fast_forward: Callable[[Tensor], Tensor] | None = None  # during a fit
+        self._scores: dict[
+            int, Scores
+        ] = {}  # by loader; no submodules, which a Trainer's precision would cast
 
     @classmethod
     def for_data(
         cls,
         data: PictureDataModule,
+        model: ModelOptions | nn.Module | None = None,
+        loss: Loss | None = None,
+        optim: OptimOptions | None = None,
+        aim: str = "balanced",
+        backbone: nn.Module | None = None,
+    ) -> Self:
+        """Load the pretrained backbones, or copy the user's own `backbone`, and fit or draw the head."""
+        if isinstance(model, nn.Module):
+            model, backbone = None, model
+        model, loss, pictures = model or ModelOptions(), loss or BalancedSoftmax(), data.pictures
+        prior = model_prior(aim, loss, data.counts, data.sampled)
+        network = new_network(model, pictures.classes, prior, pictures.pixels.shape[1], data.seed, backbone)
+        predictor = Predictor(network, choose_hardware(), cached=True)
+        start_head(model.head, predictor, pictures, data.split.train, data.seed)
+        return cls(network, model, loss, optim or OptimOptions(), data.sampled.tolist())
+
+    @classmethod
+    def for_classes(
+        cls,
+        classes: Sequence[str] | Mapping[str, int],
         model: ModelOptions | None = None,
         loss: Loss | None = None,
         optim: OptimOptions | None = None,
         aim: str = "balanced",
+        backbone: nn.Module | None = None,
+        size: int = 224,
+        seed: int = 0,
     ) -> Self:
-        """Load the pretrained backbones, and fit or draw the head."""
-        model, loss = model or ModelOptions(), loss or BalancedSoftmax()
-        prior = model_prior(aim, loss, data.counts, data.sampled)
-        network = new_network(model, data.pictures, prior, data.seed)
-        if model.head == "fitted":
-            fit_network_head(network, data.pictures, data.split.train, choose_hardware(), data.seed)
-        return cls.around(network, data, model, loss, optim or OptimOptions())
+        """For the user's own loaders, with a random head. `classes` may give each name's training pictures."""
+        model, loss = model or ModelOptions(head="random"), loss or BalancedSoftmax()
+        if model.head != "random":
+            raise EvenmixError(
+                'for_classes has no pictures to fit a head to. Set head="random", or use for_data.'
+            )
+        counts = np.array(list(classes.values())) if isinstance(classes, Mapping) else np.ones(len(classes))
+        if (counts <= 0).any():
+            raise EvenmixError("Every class needs at least one training picture.")
+        network = new_network(
+            model, list(classes), model_prior(aim, loss, counts, counts), size, seed, backbone
+        )
+        return cls(network, model, loss, optim or OptimOptions(head_lr_factor=10), counts.tolist())
 
     @classmethod
-    def around(
-        cls, network: Network, data: PictureDataModule, model: ModelOptions, loss: Loss, optim: OptimOptions
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: Any, map_location: Any = "cpu", *, backbone: nn.Module | None = None, **_: Any
     ) -> Self:
-        plain = asdict(network.blueprint), asdict(model), loss.to_plain(), asdict(optim)
-        return cls(*plain, data.sampled.tolist(), network)
+        """It reads tensors and plain values alone, and downloads nothing."""
+        with formats.reading(checkpoint_path):
+            checkpoint = torch.load(checkpoint_path, map_location, weights_only=True)
+            stored = _upgraded(checkpoint)["hyper_parameters"]
+            network = Network(Blueprint(**stored["blueprint"]), None if backbone is None else [backbone])
+            loss = Loss.choices[stored["loss"].pop("name")](**stored["loss"])
+            model, optim = ModelOptions(**stored["model"]), OptimOptions(**stored["optim"])
+            module = cls(network, model, loss, optim, stored["sampled"])
+            module.on_load_checkpoint(checkpoint)
+            module.load_state_dict(checkpoint["state_dict"])
+        return module.to(checkpoint["state_dict"]["network.centre"].device)
 
     @property
     def last_step(self) -> float:
@@ -97,10 +131,12 @@ class Classifier(LightningModule):
 
     def save(self, folder: str | Path) -> None:
         """Write a model folder that `evenmix.load` and `evenmix predict` open."""
-        save_model(self.network, Path(folder))
+        save_model(self.network, user_path(folder))
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         self.planned_steps = steps = self.trainer.estimated_stepping_batches
+        if steps <= 0:  # Lightning's word for a loader of unknown length
+            self.planned_steps = steps = math.inf
         # Lightning's mixed precision cannot clip the gradients of a fused optimiser.
         optimizer = make_optimizer(self.network, self.optim, fused=not self.trainer.gradient_clip_val)
         schedule = torch.optim.lr_scheduler.LambdaLR(
@@ -109,21 +145,23 @@ class Classifier(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_fit_start(self) -> None:
+        if self.loss.refits_head and self._data is None:
+            raise EvenmixError("The loss refit_head needs a PictureDataModule. Choose another loss.")
         if not (self.trainer.ckpt_path or self.global_step):  # a new Trainer counts from the first step
             self.history, self.best_weights, self._stopped_in = History(), {}, None
         self.trainer.should_stop = self._stopped_in == self.planned_steps  # a longer plan trains on
-        alone = self.trainer.world_size == 1 and self.trainer.accumulate_grad_batches == 1
-        self._fast_forward = fast_training(self.network, Hardware(self.device, self.trainer.precision), alone)
+        is_plain = self.trainer.world_size == 1 and self.trainer.accumulate_grad_batches == 1
+        hardware = Hardware(self.device, self.trainer.precision)
+        self._fast_forward = fast_training(self.network, hardware, is_plain and self._data is not None)
 
-    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        logits = self(batch.pictures)
-        # DDP averages over devices, whose shares of the batch may differ.
-        weight = batch.weight * self.trainer.world_size
-        loss = self.loss(logits, batch.targets, self.excess).sum() * weight
-        accuracy = (logits.argmax(dim=1) == batch.targets.argmax(dim=1)).sum() * weight
+    def training_step(self, batch: Any, batch_index: int) -> Tensor:
+        pictures, targets = self._standard(batch)
+        logits, weight = self(pictures).float(), 1 / len(targets)
+        loss = self.loss(logits, targets, self.excess.float()).sum() * weight
+        is_right = logits.argmax(dim=1) == targets.argmax(dim=1)
+        accuracy = (is_right * targets.sum(dim=1)).sum() * weight
         self.history.add_batch(loss.detach(), accuracy)
-        if self.trainer.loggers or self.trainer.progress_bar_callback:
-            self.log("loss/train", loss, prog_bar=True, batch_size=1)
+        self.log("loss/train", loss, prog_bar=self.to_loggers, logger=self._is_logged, batch_size=1)
         return loss
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
@@ -132,14 +170,22 @@ class Classifier(LightningModule):
         if self.global_step + 1 >= self.last_step:
             self.trainer.should_stop = True  # which has Lightning validate the last step too
 
-    def validation_step(self, batch: Batch, batch_index: int, dataloader_idx: int = 0) -> None:
-        self.tallies[dataloader_idx].update(self(batch.pictures), batch.targets, batch.weight)  # type: ignore[operator]
+    def validation_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> None:
+        pictures, targets = self._standard(batch)
+        if dataloader_idx not in self._scores:
+            self._scores[dataloader_idx] = Scores(self.network.blueprint.prior).to(self.device)
+        self._scores[dataloader_idx].update(self(pictures).float(), targets)
 
-    def test_step(self, batch: Batch, batch_index: int) -> None:
-        self.validation_step(batch, batch_index)
+    def test_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> None:
+        self.validation_step(batch, batch_index, dataloader_idx)
+
+    def predict_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> Tensor:
+        """Probabilities [n, classes]. The batch needs no labels."""
+        pictures = batch if isinstance(batch, Tensor) else batch[0]
+        return self(pictures if isinstance(batch, Batch) else _to_255(pictures)).float().softmax(dim=1)
 
     def on_validation_epoch_end(self) -> None:
-        scores = self._log_tallies("val")
+        scores = self._log_scores("val")
         is_whole = not self.trainer.sanity_checking or self.trainer.num_sanity_val_steps == math.inf
         if self.trainer.state.fn != "fit" or not is_whole or self.history.has_validated(self.global_step):
             return
@@ -151,7 +197,7 @@ class Classifier(LightningModule):
             self.trainer.should_stop = True
 
     def on_test_epoch_end(self) -> None:
-        self._log_tallies("test")
+        self._log_scores("test")
 
     def on_train_end(self) -> None:
         if self.trainer.world_size > 1:  # each device's batch norm has seen its own share of the last step
@@ -163,38 +209,92 @@ class Classifier(LightningModule):
         self.history.flush()
         if self.best_weights:
             self.network.load_state_dict(self.best_weights)
-            self.network.sharpen(self.history.best_sharpness())
-        if self.loss.refits_head:
-            data = self.trainer.datamodule  # type: ignore[attr-defined]
-            hardware = Hardware(self.trainer.strategy.root_device, self.trainer.precision)
-            fit_network_head(
-                self.network.cpu(), data.pictures, data.split.train, hardware, data.seed, cached=False
-            )
+            self.network.apply_temperature(self.history.best_temperature())
+        if self.loss.refits_head and (data := self._data):
+            trainer = self.trainer
+            hardware = Hardware(trainer.strategy.root_device, trainer.precision, trainer.world_size > 1)
+            predictor = Predictor(self.network.cpu().float(), hardware)
+            start_head("fitted", predictor, data.pictures, data.split.train, data.seed)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.history.flush()  # stops a run that has diverged before it replaces a good checkpoint
+        checkpoint["hyper_parameters"] = {
+            "blueprint": asdict(self.network.blueprint),
+            "model": asdict(self.model),
+            "loss": self.loss.to_plain(),
+            "optim": asdict(self.optim),
+            "sampled": self.sampled,
+        }
         checkpoint["evenmix"] = {
-            "format": CHECKPOINT_FORMAT,
+            "format": formats.CHECKPOINT.number,
             "history": self.history.curves,
             "best_weights": self.best_weights,
             "stopped_in": self.planned_steps if self.trainer.should_stop else None,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        stored = checkpoint["evenmix"]
-        if stored["format"] > CHECKPOINT_FORMAT:
-            raise EvenmixError("This checkpoint comes from a later evenmix. Upgrade evenmix.")
-        if Blueprint(**checkpoint["hyper_parameters"]["blueprint"]) != self.network.blueprint:
+        stored = _upgraded(checkpoint)
+        if Blueprint(**stored["hyper_parameters"]["blueprint"]) != self.network.blueprint:
             raise EvenmixError("This checkpoint is of another network or other classes. Use the run's own.")
         self.history.curves, self.best_weights = stored["history"], stored["best_weights"]
         self._stopped_in = stored["stopped_in"]
 
-    def _log_tallies(self, part: str) -> dict[str, float]:
-        clean, mixed = (tally for tally in self.tallies if isinstance(tally, Tally))
-        scores = {f"{name}/{part}": value.item() for name, value in clean.compute().items()}
-        if mixed.update_called:
-            scores[f"loss/{part}_mixed"] = mixed.compute()["loss"].item()
-        clean.reset()
-        mixed.reset()
-        self.log_dict(scores, sync_dist=True)
+    @property
+    def _data(self) -> PictureDataModule | None:
+        data = getattr(self.trainer, "datamodule", None)
+        return data if isinstance(data, PictureDataModule) else None
+
+    @property
+    def _is_logged(self) -> bool | None:
+        return None if self.to_loggers else False  # None is Lightning's "if there is a logger"
+
+    def _standard(self, batch: Any) -> Batch:
+        """From the user's loader come pictures from 0 to 1 or 255, and class numbers or soft labels."""
+        pictures, labels = batch[:2]
+        if labels.ndim == 1:
+            labels = functional.one_hot(labels.long(), len(self.excess))
+        return Batch(pictures if isinstance(batch, Batch) else _to_255(pictures), labels.float())
+
+    def _log_scores(self, part: str) -> dict[str, float]:
+        by_loader, self._scores = self._scores, {}
+        scores = {}
+        for loader, metric in by_loader.items():
+            found = metric.compute()
+            if loader and self._data:
+                scores[f"loss/{part}_mixed"] = found["loss"].item()
+            else:
+                suffix = f"_{loader}" if loader else ""
+                scores |= {f"{name}/{part}{suffix}": value.item() for name, value in found.items()}
+        self.log_dict(scores, logger=self._is_logged, sync_dist=True)
         return scores
+
+
+def _to_255(pictures: Tensor) -> Tensor:
+    return pictures * (255 / white_level(pictures))
+
+
+def _upgraded(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    stored = checkpoint["evenmix"] | {"hyper_parameters": copy.deepcopy(checkpoint["hyper_parameters"])}
+    return formats.CHECKPOINT.upgraded(stored, Path("The checkpoint"))
+
+
+def make_optimizer(network: Network, options: OptimOptions, fused: bool) -> torch.optim.Optimizer:
+    """The first group runs at `lr`, unless only the head is trained."""
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for module in network.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            rate = options.lr * (options.head_lr_factor if module is network.head else 1)
+            is_exempt = name == "bias" and isinstance(module, nn.Conv2d | nn.Linear)
+            if parameter.requires_grad:
+                groups.setdefault((rate, 0 if is_exempt else options.weight_decay), []).append(parameter)
+    settings = [
+        {"params": members, "lr": rate, "weight_decay": decay} for (rate, decay), members in groups.items()
+    ]
+    if options.name == "sgd":
+        # On a CPU, fused SGD takes almost twice as long as the plain one.
+        sgd = torch.optim.SGD(settings, momentum=options.momentum, fused=fused and network.centre.is_cuda)
+        # Fused SGD leaves its momentum uninitialised if float16 overflows in the first step.
+        for parameter in chain(*groups.values()):
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
+    return torch.optim.AdamW(settings, betas=(options.momentum, 0.999), fused=fused)

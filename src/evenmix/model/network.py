@@ -1,4 +1,4 @@
-"""The one network: timm backbones, a pooled read-out and a linear head."""
+"""The one network: backbones, a pooled read-out and a linear head."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from evenmix.model.backbone import Backbone
+from evenmix.backbones.backbone import Backbone
+from evenmix.data.options import MAX_SIZE
 
 MAP_SIDE = 28  # of a class activation map
 
 
-def sharpened(logits: Tensor, factor: Tensor | float, prior: Tensor) -> Tensor:
-    """Multiply what the logits say beyond the prior: the inverse of a temperature."""
-    return prior.log().lerp(logits, factor)
+def tempered(logits: Tensor, temperature: Tensor | float, prior: Tensor) -> Tensor:
+    """Temperature scaling (Guo et al., arXiv:1706.04599) of what the logits say beyond the prior."""
+    return prior.log().lerp(logits, 1 / temperature)
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,17 @@ class Blueprint:
     prior: list[float]  # the class shares that the probabilities are calibrated for
     layers_per_stage: int = 1  # of a ResNet that are read, if `deep`
 
+    def __post_init__(self) -> None:
+        names = (
+            {name for name in self.classes if isinstance(name, str)} if isinstance(self.classes, list) else ()
+        )
+        if not len(names) == len(self.classes) == len(self.prior):
+            raise ValueError("each class needs a name of its own, as text, and a share")
+        if not 1 <= self.size <= MAX_SIZE:
+            raise ValueError(f"the size must be from 1 to {MAX_SIZE}")
+        if not self.backbones or self.layers_per_stage < 1:
+            raise ValueError("it needs backbones, and layers_per_stage of 1 or more")
+
 
 class Network(nn.Module):
     """Pictures from 0 to 255 [n, 3, size, size] to logits [n, classes]."""
@@ -39,13 +51,14 @@ class Network(nn.Module):
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, blueprint: Blueprint, weights: Sequence[Path] | None = None) -> None:
+    def __init__(self, blueprint: Blueprint, sources: Sequence[Path | nn.Module] | None = None) -> None:
+        """`sources` has each backbone's file of weights, or the user's own module."""
         super().__init__()
         self.blueprint = blueprint
-        files: Sequence[Path | None] = weights or [None] * len(blueprint.backbones)
+        given: Sequence[Path | nn.Module | None] = sources or [None] * len(blueprint.backbones)
         self.parts = [
-            Backbone(name, blueprint.size, blueprint.deep, blueprint.layers_per_stage, file)
-            for name, file in zip(blueprint.backbones, files, strict=True)
+            Backbone(name, blueprint.size, blueprint.deep, blueprint.layers_per_stage, source)
+            for name, source in zip(blueprint.backbones, given, strict=True)
         ]
         self.backbones = nn.ModuleList(self.parts)
         *starts, width = accumulate((part.width for part in self.parts), initial=0)
@@ -60,7 +73,6 @@ class Network(nn.Module):
         nn.init.xavier_uniform_(self.head.weight)
         nn.init.zeros_(self.head.bias)
         self.fixed_norms: list[nn.Module] = []
-        self.to(memory_format=torch.channels_last)
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.classify(torch.cat([part(pictures) for part in self.parts], dim=1))
@@ -85,11 +97,11 @@ class Network(nn.Module):
         )
 
     @torch.no_grad()
-    def sharpen(self, factor: float) -> None:
-        """From now on the logits come `sharpened`."""
+    def apply_temperature(self, temperature: float) -> None:
+        """From now on the logits come `tempered`."""
         bias = self.head.bias
-        self.head.weight.mul_(factor)
-        bias.copy_(sharpened(bias, factor, torch.tensor(self.blueprint.prior).to(bias)))
+        self.head.weight.div_(temperature)
+        bias.copy_(tempered(bias, temperature, torch.tensor(self.blueprint.prior).to(bias)))
 
     def freeze(self, train_stages: int | None, freeze_norm: bool) -> None:
         """Batch norm in a frozen stage always keeps its statistics."""

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
-from evenmix.methods import require
+from evenmix.errors import require
+from evenmix.model import heads
 
 
 @dataclass
@@ -11,7 +12,7 @@ class ModelOptions:
     backbones: list[str] = field(default_factory=lambda: ["resnet18.tv_in1k"])  # timm's names
     weights: list[str] = field(default_factory=list)  # a file per backbone, instead of timm's download
     pretrained: bool = True
-    head: str = "fitted"  # fitted: on features of several depths; random: on the last layer's mean
+    head: str = "fitted"  # a module of `heads`
     layers_per_stage: int = 4  # of a ResNet that a fitted head reads, counted from the stage's end
     train_stages: int | None = 2  # how many of a backbone's last stages are trained; null is all
     freeze_norm: bool = True  # batch norm keeps its pretrained statistics
@@ -24,7 +25,7 @@ class ModelOptions:
             self.weights,
             "one file for each of model.backbones, with model.pretrained=true",
         )
-        require(self.head in ("fitted", "random"), "model.head", self.head, "fitted or random")
+        require(self.head in heads.NAMES, "model.head", self.head, " or ".join(heads.NAMES))
         require(self.layers_per_stage > 0, "model.layers_per_stage", self.layers_per_stage, "1 or more")
         require((self.train_stages or 0) >= 0, "model.train_stages", self.train_stages, "0 or more, or null")
 
@@ -36,10 +37,10 @@ class OptimOptions:
     lr: float = 1e-4
     head_lr_factor: float = 1.0
     momentum: float = 0.9  # for AdamW, its first beta
-    weight_decay: float = 0.0  # on all but the convolution and linear biases
-    schedule: str = "constant"
+    weight_decay: float = 0.01  # on all but the convolution and linear biases
+    schedule: str = "cosine"
     time_decay: float = 0.0  # the rate at step t, from 1, is divided by 1 + time_decay * t
-    warmup: float = 0.0  # share of the steps over which the rate rises
+    warmup: float = 0.2  # share of the steps over which the rate rises
     keep_best: bool = True  # end on the weights that validation prefers, calibrated on it
     patience: int | None = None  # stop after this many validations without a better loss
 
@@ -58,9 +59,8 @@ class OptimOptions:
             require(0 <= getattr(self, key) < 1, f"optim.{key}", getattr(self, key), "from 0 to under 1")
 
     def rate_factor(self, steps_done: int, steps: float) -> float:
-        """The multiple of `lr` for the next step."""
-        rising = self.warmup * steps if self.warmup else 0
-        require(rising < math.inf, "optim.warmup", self.warmup, "0 when the Trainer has no last step")
+        """The multiple of `lr` for the next step. Where training has no last step, it neither rises nor falls."""
+        rising = self.warmup * steps if steps < math.inf else 0
         if steps_done < rising:
             shape = min(1, (steps_done + 1) / rising)
         elif self.schedule == "cosine":

@@ -1,26 +1,28 @@
-"""What all matplotlib figures share: the look, and text that stays text in any script."""
+"""The look that all figures share."""
 
 import io
-import string
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
-from matplotlib.ft2font import FT2Font
-
-from evenmix.results.wording import printable, shortened
 
 BLUE, ORANGE, GREY, INK = "#2563a8", "#d9711c", "#a9b4c2", "#1d2733"
-BUNDLED_FONT = "DejaVu Sans"
+# A letter is taken from the first of these that is installed and has it. matplotlib brings the first.
+FONTS = (
+    *("DejaVu Sans", "Noto Sans", "Noto Sans CJK JP", "Noto Sans Devanagari", "Noto Sans Thai"),
+    *("Arial Unicode MS", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),
+)
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # or a name with two dollar signs is a formula
     "text.usetex": False,
     "text.color": INK,
     "axes.labelcolor": INK,
+    "svg.fonttype": "none",  # the reader's browser draws the letters, in any script
     "font.size": 9,
     "figure.dpi": 110,
     "axes.titlesize": 10,
@@ -38,39 +40,17 @@ _STYLE: dict[Any, Any] = {
 
 
 @contextmanager
-def style(names: Iterable[str] = ()) -> Iterator[Callable[[str], str]]:
-    """Make and save figures inside this block. It yields a function that makes one of `names` drawable.
-
-    Installed fonts supply the letters that matplotlib's own lacks. One that no font has is written as
-    its code point, since names made of empty boxes could not be told apart.
-    """
-    families, missing = _fonts_for(set(printable("".join(names))) - set(string.printable))
-    code_points = {ord(letter): f"<{ord(letter):04X}>" for letter in missing}
-    with matplotlib.rc_context({**_STYLE, "font.family": families}):
-        yield lambda name: shortened(name.translate(code_points))
+def style() -> Iterator[None]:
+    """Make and save figures inside this block."""
+    installed = set(fontManager.get_font_names())
+    settings: dict[Any, Any] = _STYLE | {"font.family": [font for font in FONTS if font in installed]}
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
 
 
-def png_bytes(figure: Figure) -> bytes:
+def saved(figure: Figure, image_format: str = "png") -> bytes:
     stream = io.BytesIO()
-    figure.savefig(stream, format="png", pil_kwargs={"compress_level": 3})
+    options: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if image_format == "png" else {}
+    figure.savefig(stream, format=image_format, **options)
     return stream.getvalue()
-
-
-def _fonts_for(letters: set[str]) -> tuple[list[str], set[str]]:
-    """Font families that between them have these letters, and the letters that none has."""
-    families = [BUNDLED_FONT]
-    upright = [font for font in fontManager.ttflist if (font.style, font.weight) == ("normal", 400)]
-    upright.sort(key=lambda font: (font.name != BUNDLED_FONT, "Sans" not in font.name, font.name))
-    for font in upright:
-        if not letters:
-            break
-        if "lastresort" in font.name.replace(" ", "").lower():  # it has a box for every letter
-            continue
-        try:
-            face = FT2Font(font.fname)
-        except (OSError, RuntimeError):  # matplotlib's list outlives a font that is uninstalled
-            continue
-        if found := {letter for letter in letters if face.get_char_index(ord(letter))}:
-            families.append(font.name)
-            letters = letters - found
-    return families, letters

@@ -1,4 +1,4 @@
-"""The figures of the published examples, as PNG files."""
+"""The figures of the published examples."""
 
 from collections.abc import Mapping
 
@@ -10,9 +10,16 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from evenmix.results.drawing import BLUE, GREY, INK, ORANGE, png_bytes, style
-from evenmix.results.findings import Findings, MixedSamples
-from evenmix.results.selection import class_shares, confident_mistakes, confusion, smallest_classes
+from evenmix.console import shortened
+from evenmix.results.drawing import BLUE, GREY, INK, ORANGE, saved, style
+from evenmix.results.findings import (
+    Findings,
+    MixedSamples,
+    class_shares,
+    confident_mistakes,
+    smallest_classes,
+)
+from evenmix.results.metrics import confusion
 
 PICTURES = 6
 LINE = 0.17  # inches that a line of text takes
@@ -36,11 +43,11 @@ PANELS = {
 
 
 def draw_figures(findings: Findings, training: np.ndarray) -> dict[str, bytes]:
-    """PNG files by name, for the figures that apply. The blend is of two pictures out of `training`."""
+    """Files by name, for the figures that apply. The blend is of two pictures out of `training`."""
     pictures, test, counts = findings.pictures, findings.test, findings.metrics["counts"]
     labels = pictures.labels[test.indices]
-    with style(pictures.classes) as drawable:
-        names = [drawable(name) for name in pictures.classes]
+    with style():
+        names = [shortened(name) for name in pictures.classes]
         figures = {
             "blend": blend_figure(findings, training, names),
             "confusion": confusion_figure(labels, test.probabilities, names),
@@ -53,7 +60,8 @@ def draw_figures(findings: Findings, training: np.ndarray) -> dict[str, bytes]:
             figures["mixed"] = mixed_figure(findings.mixed, names)
         if "train" in counts:
             figures["counts"] = counts_figure(counts, dict(zip(pictures.classes, names, strict=True)))
-        return {name: png_bytes(figure) for name, figure in figures.items()}
+        files = {f"{name}.png": saved(figure) for name, figure in figures.items()}
+        return files | {"confusion.svg": saved(figures["confusion"], "svg")}
 
 
 def blend_figure(findings: Findings, training: np.ndarray, names: list[str]) -> Figure:
@@ -136,7 +144,12 @@ def confusion_figure(labels: np.ndarray, probabilities: np.ndarray, names: list[
     colours[diagonal] = colormaps["Blues"](0.12 + 0.8 * chart.shares[diagonal])
     colours[chart.counts == 0] = (0.97, 0.975, 0.98, 1)
     axes.pcolormesh(
-        np.arange(len(columns) + 1) - 0.5, np.arange(len(rows) + 1) - 0.5, colours, edgecolors="white", lw=0.5
+        np.arange(len(columns) + 1) - 0.5,
+        np.arange(len(rows) + 1) - 0.5,
+        colours,
+        edgecolors="white",
+        lw=0.5,
+        rasterized=True,
     )
     # Text is what takes time to draw, so a crowded chart has numbers only in its fullest cells.
     size = min(12, 105 * cell / max(3, len(str(chart.counts.max()))))

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from evenmix.results.findings import Findings
-from evenmix.results.selection import class_shares, confident_mistakes
-from evenmix.results.suspects import most_suspect_first
+from evenmix.results.findings import Findings, class_shares, confident_mistakes
+from evenmix.results.predictions import most_suspect_first
 
 GALLERY = 12  # pictures
 GLOW = (255, 140, 0)
@@ -58,6 +57,8 @@ def attention_cards(findings: Findings) -> list[Card]:
     rows = np.array([*in_turn[: GALLERY - len(wrong)], *wrong])
     cards = _test_cards(findings, rows)
     maps = findings.activation_maps(np.stack([card.pixels for card in cards]), predicted[rows])
+    if np.allclose(maps, maps[:, :1, :1]):  # a backbone that gives no maps
+        return []
     return [
         Card(spotlight(card.pixels, evidence), card.lines, card.path)
         for card, evidence in zip(cards, maps, strict=True)

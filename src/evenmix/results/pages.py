@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
-from rich.cells import cell_len
 
-from evenmix.results.wording import counted, percent, percent_range, shortened, with_groups
-from evenmix.storage import write_bytes
+from evenmix.console import counted, percent, percent_range, shortened, with_groups
+from evenmix.files import write_bytes
 
 THUMBNAIL_SIDE = 160  # pixels
 
@@ -30,7 +29,6 @@ def render_page(template_name: str, path: Path, **values: Any) -> None:
         percent_range=percent_range,
         shortened=shortened,
         with_groups=with_groups,
-        ems=_ems,
         embed_picture=embed_picture,
     )
     page = environment.get_template(template_name).render(values)
@@ -47,8 +45,3 @@ def embed_picture(pixels: np.ndarray) -> str:
 
 def data_address(content: bytes, image_format: str) -> str:
     return f"data:image/{image_format};base64,{base64.b64encode(content).decode()}"
-
-
-def _ems(text: str) -> float:
-    """A generous guess at the width of text in the reader's font, which is not known here."""
-    return 0.6 * cell_len(text) + 0.2 * sum(map(str.isupper, text))

@@ -1,4 +1,6 @@
-"""The table of predictions that a run, `evaluate` and `predict` write."""
+"""The tables of predictions, and of the labels that look wrong to a model that was not fitted on them."""
+
+from __future__ import annotations
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -7,10 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from evenmix.errors import EvenmixError
-from evenmix.spreadsheet import unescape, write_csv
+from evenmix import formats
+from evenmix.data.split_record import kept_groups
+from evenmix.data.stratify import PARTS, Split
+from evenmix.files import unescape, write_csv
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # comparing runs needs no torch
     from evenmix.data.pictures import PictureSet
     from evenmix.results.findings import Predictions
 
@@ -39,7 +43,7 @@ def prediction_rows(
         yield [name, *label, classes[best], rounded[best], *rounded]
 
 
-def write_predictions(path: Path, pictures: "PictureSet", predictions: "Predictions") -> None:
+def write_predictions(path: Path, pictures: PictureSet, predictions: Predictions) -> None:
     names = [pictures.names[index] for index in predictions.indices]
     labels = pictures.labels[predictions.indices]
     rows = prediction_rows(names, pictures.classes, predictions.probabilities, labels)
@@ -48,10 +52,45 @@ def write_predictions(path: Path, pictures: "PictureSet", predictions: "Predicti
 
 def read_predictions(path: Path) -> tuple[list[str], list[str], list[str]]:
     """The path, label and predicted class of each picture in a run's predictions.csv."""
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as stream:
-            rows = [[unescape(row[key]) for key in COLUMNS[:3]] for row in csv.DictReader(stream)]
+    with formats.reading(path), path.open(encoding="utf-8-sig", newline="") as stream:
+        rows = [[unescape(row[key]) for key in COLUMNS[:3]] for row in csv.DictReader(stream)]
         names, labels, predicted = map(list, zip(*rows, strict=True))
-    except (OSError, ValueError, KeyError, AttributeError, csv.Error) as error:
-        raise EvenmixError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
     return names, labels, predicted
+
+
+def suspicion(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """From 0 to 1 per picture: the probability given to all classes other than its label."""
+    return 1 - probabilities[np.arange(len(labels)), labels].astype(float)
+
+
+def most_suspect_first(pictures: PictureSet, out_of_fold: Predictions) -> list[tuple[int, int, float]]:
+    """Each picture's index, suggested class and suspicion."""
+    values = suspicion(pictures.labels[out_of_fold.indices], out_of_fold.probabilities)
+    columns = out_of_fold.indices, out_of_fold.probabilities.argmax(axis=1), values
+    order = np.argsort(-values, kind="stable")
+    return list(zip(*(column[order].tolist() for column in columns), strict=True))
+
+
+def write_suspects(path: Path, pictures: PictureSet, out_of_fold: Predictions, split: Split | None) -> None:
+    """A label table to correct and train from.
+
+    Validation and test pictures come last, with no suggestion: correcting their labels only where the
+    model disagrees would inflate the next score. Where pictures are grouped, a last column keeps them so.
+    """
+    verdicts = {
+        index: (pictures.classes[suggested], round(value, DECIMALS))
+        for index, suggested, value in most_suspect_first(pictures, out_of_fold)
+    }
+    parts = {index: part for part in PARTS for index in getattr(split, part).tolist()} if split else {}
+    order = [*verdicts, *(index for index in parts or range(len(pictures)) if index not in verdicts)]
+    columns: dict[str, list[object]] = {
+        "path": [pictures.names[index] for index in order],
+        "label": [pictures.classes[label] for label in pictures.labels[order]],
+    }
+    if split:
+        columns["part"] = [parts[index] for index in order]
+    for position, heading in enumerate(["suggested", "suspicion"]):
+        columns[heading] = [verdicts[index][position] if index in verdicts else "" for index in order]
+    if pictures.groups.max() + 1 < len(pictures):
+        columns["group"] = (kept_groups(pictures, split) if split else pictures.groups)[order].tolist()
+    write_csv(path, list(columns), zip(*columns.values(), strict=True))

@@ -1,40 +1,50 @@
-"""The figures, report.html and suspects.csv of a run or evaluation, and the page of an audit."""
+"""Writing the results of a run or an evaluation: figures, suspects.csv, report.html and metrics.json."""
 
+import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from evenmix.data.dealing import Split
-from evenmix.data.pictures import PictureSet
 from evenmix.data.split import ENOUGH_TEST_GROUPS
+from evenmix.data.stratify import Split
+from evenmix.files import write_bytes
 from evenmix.results import galleries
-from evenmix.results.findings import Findings
+from evenmix.results.audit import audit_values
+from evenmix.results.figures import draw_figures
+from evenmix.results.findings import Findings, weakest_classes
+from evenmix.results.metrics import WANTED_RECALL, confusion, tradeoff
 from evenmix.results.pages import data_address, render_page
-from evenmix.results.selection import confusion, smallest_classes, weakest_classes
-from evenmix.results.summary import Counts
-from evenmix.results.suspects import write_suspects
-from evenmix.results.tradeoffs import WANTED_RECALL, tradeoff
-from evenmix.results.verdicts import audit_notes, headlines, score_notes
-from evenmix.storage import write_bytes
+from evenmix.results.predictions import write_suspects
+from evenmix.results.summary import headlines, score_notes, show_scores
+from evenmix.run_folder import File, write_metrics
 
 
-def write_results(folder: Path, findings: Findings, split: Split | None) -> None:
-    """`split` is None for an evaluation and for cross-validation."""
-    from evenmix.results.figures import draw_figures  # an audit need not wait for matplotlib
+def write_results(folder: Path, findings: Findings, split: Split | None, started: float) -> None:
+    """`split` is None for an evaluation and for cross-validation. `started` is when the command began."""
+    findings.metrics["seconds"] = time.time() - started
+    write_report(folder, findings, split)
+    write_metrics(folder, findings.metrics | {"seconds": time.time() - started})
+    show_scores(findings.metrics)
 
+
+def write_report(folder: Path, findings: Findings, split: Split | None) -> None:
     pictures, test, scores = findings.pictures, findings.test, findings.metrics["test"]
     figures = draw_figures(findings, split.train if split else np.arange(len(pictures)))
+    chart = figures.pop("confusion.svg")
+    (folder / File.FIGURES / "mistakes.png").unlink(missing_ok=True)  # an earlier evaluation's
     for name, content in figures.items():
-        write_bytes(folder / "figures" / f"{name}.png", content)
+        write_bytes(folder / File.FIGURES / name, content)
     if findings.out_of_fold is not None:
-        write_suspects(folder / "suspects.csv", pictures, findings.out_of_fold, split)
+        write_suspects(folder / File.SUSPECTS, pictures, findings.out_of_fold, split)
 
+    counts = findings.metrics["counts"]
+    if findings.metrics.get("folds"):  # no fixed part is held out
+        counts = {part: counts[part] for part in ("train", "balanced")}
     labels = pictures.labels[test.indices]
     rows = weakest_classes(scores["per_class"])
     render_page(
         "report.html",
-        folder / "report.html",
+        folder / File.REPORT,
         metrics=findings.metrics,
         scores=scores,
         headlines=headlines(findings.metrics),
@@ -48,39 +58,11 @@ def write_results(folder: Path, findings: Findings, split: Split | None) -> None
             if name in rows and rows[name]["count"]
         },
         confusion=confusion(labels, test.probabilities),
-        curves=data_address(figures["curves"], "png") if "curves" in figures else None,
+        confusion_chart=data_address(chart, "svg+xml"),
+        curves=data_address(figures["curves.png"], "png") if "curves.png" in figures else None,
         mistakes=galleries.mistake_cards(findings),
         suspects=galleries.suspect_cards(findings),
         attention=galleries.attention_cards(findings),
         mixed=galleries.mixed_cards(findings),
-        **_audit_values(pictures, findings.metrics["counts"], findings.metrics["group_counts"]),
+        **audit_values(pictures, counts, findings.metrics["group_counts"]),
     )
-
-
-def write_audit_page(path: Path, pictures: PictureSet) -> None:
-    audit = pictures.audit
-    values = _audit_values(pictures, {"pictures": audit.class_counts}, {"pictures": audit.group_counts})
-    render_page("audit.html", path, **values)
-
-
-def _audit_values(pictures: PictureSet, counts: Counts, groups: Counts) -> dict[str, Any]:
-    """What data.html needs."""
-
-    def least_like_first(members: list[int]) -> int:
-        """The copy to show beside the first: one under another label, or else with other bytes."""
-        first, *others = members
-        labels, digests = pictures.labels, pictures.digests
-        return max(
-            others, key=lambda other: (labels[other] != labels[first], digests[other] != digests[first])
-        )
-
-    return {
-        "least_like_first": least_like_first,
-        "classes": pictures.classes,
-        "audit": pictures.audit,
-        "audit_notes": audit_notes(pictures.audit, counts.get("train")),
-        "pixels": pictures.pixels,
-        "counts": counts,
-        "group_counts": groups,
-        "counted_classes": smallest_classes(next(iter(counts.values()))),
-    }

@@ -1,18 +1,24 @@
-"""The tables that commands show in the terminal."""
+"""Counts and scores on the terminal, and the sentences on them that the pages share."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
 from rich.table import Table
 
-from evenmix.results.selection import smallest_classes, weakest_classes
-from evenmix.results.verdicts import audit_notes, headlines, score_notes
-from evenmix.results.wording import counted, listed, percent, percent_range, printable, shortened, with_groups
-from evenmix.terminal import console
-
-if TYPE_CHECKING:
-    from evenmix.data.pictures import PictureSet
+from evenmix.console import (
+    console,
+    counted,
+    listed,
+    percent,
+    percent_range,
+    printable,
+    shortened,
+    with_groups,
+)
+from evenmix.data.pictures import PictureSet
+from evenmix.data.split import ENOUGH_TEST_GROUPS
+from evenmix.results.findings import smallest_classes, weakest_classes
 
 MAX_EXAMPLES = 5  # of each kind of trouble
 
@@ -65,28 +71,62 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
         console.print(printable(note), style="yellow")
 
 
-def show_audit(pictures: "PictureSet") -> None:
+def show_audit(pictures: PictureSet) -> None:
     audit = pictures.audit
     show_counts({"pictures": audit.class_counts}, {"pictures": audit.group_counts})
-    for note in audit_notes(audit) + audit.caveats:
+    for note in audit.notes() + audit.caveats:
         console.print(printable(note))
 
-    def described(sets: list[list[int]]) -> list[str]:
-        return [listed([f"{audit.names[i]} ({audit.labels[i]})" for i in members], 3) for members in sets]
-
-    for title, lines in {
-        "Unreadable files": [f"{name}: {reason}" for name, reason in audit.unreadable],
-        "One picture under different labels": described(audit.label_conflicts),
-        "Identical files": described(audit.exact_duplicates),
-        "Near duplicates": described(audit.near_duplicates),
-        "Groups of related pictures": described(audit.groups),
-    }.items():
+    for title, lines in audit.examples().items():
         if lines:
             console.print(f"\n{title}", style="bold")
         for line in lines[:MAX_EXAMPLES]:
             console.print(f"  {printable(line)}")
         if len(lines) > MAX_EXAMPLES:
             console.print(f"  and {len(lines) - MAX_EXAMPLES:,} more")
+
+
+def headlines(metrics: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
+    """The scores to give, the truest first, each under a title if there are two."""
+    test, unseen = metrics["test"], metrics["test_unseen"]
+    if unseen is None:
+        return [("", test)]
+    return [
+        (f"On the {counted(unseen['pictures'], 'test picture')} with no look-alike in training", unseen),
+        (
+            f"On all {test['pictures']:,}, of which {metrics['test_seen']:,} look like a training picture",
+            test,
+        ),
+    ]
+
+
+def score_notes(metrics: Mapping[str, Any]) -> list[str]:
+    """What to know before quoting the first of the `headlines`."""
+    scores = metrics["test_unseen"] or metrics["test"]
+    rows = scores["per_class"]
+    absent = [name for name, row in rows.items() if not row["count"]]
+    few = [
+        f"{name} ({row['groups']})" for name, row in rows.items() if 0 < row["groups"] < ENOUGH_TEST_GROUPS
+    ]
+    missed = [name for name, row in rows.items() if row["recall"] == 0]
+    notes = list(metrics["caveats"])
+    if metrics["test_seen"] == metrics["test"]["pictures"]:
+        notes.append(
+            "Every test picture has a copy or a look-alike in training, so the score says nothing of new things."
+        )
+    if scores["balanced_accuracy"] is None:
+        notes.append("Only one class was tested, so there is no balanced accuracy.")
+    elif scores["balanced_accuracy_interval"][0] <= 1 / (len(rows) - len(absent)):
+        notes.append("These test pictures do not show that the model does better than guessing.")
+    if few:
+        unit = "pictures" if scores["groups"] == scores["pictures"] else "groups"
+        notes.append(f"Too few test {unit} to judge (under {ENOUGH_TEST_GROUPS}): {listed(few)}.")
+    if missed:
+        notes.append(f"Never recognised: {listed(missed)}.")
+    if absent:
+        which = "pictures without a look-alike" if metrics["test_unseen"] else "pictures"
+        notes.append(f"No test {which}, so left out of the balanced accuracy: {listed(absent)}.")
+    return notes
 
 
 def _table(headings: Sequence[str]) -> Table:

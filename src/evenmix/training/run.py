@@ -1,102 +1,291 @@
-"""A run from its pictures to its predictions. With several processes, each runs this and the first writes."""
+"""A run, from its pictures to its report. With several processes each runs this, and the first writes."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch.loggers import Logger
+from xxhash import xxh3_128_hexdigest
 
-from evenmix.data.dealing import Split
-from evenmix.data.pictures import load_pictures
-from evenmix.data.split import draw_splits
-from evenmix.errors import EvenmixError
-from evenmix.model.hardware import choose_hardware, keep_freed_memory
-from evenmix.results.findings import Predictions
+from evenmix import formats
+from evenmix.config.schema import Config
+from evenmix.console import console
+from evenmix.data.batch import BatchMaker
+from evenmix.data.groups.signatures import write_signatures
+from evenmix.data.pictures import PictureSet, load_pictures
+from evenmix.data.split import make_splits, stored_splits
+from evenmix.data.split_record import write_split
+from evenmix.data.stratify import PARTS, Split
+from evenmix.errors import EvenmixError, diverged
+from evenmix.hardware import Hardware, choose_hardware, from_each_process
+from evenmix.model.build import new_network, start_head
+from evenmix.model.losses import model_prior
+from evenmix.model.network import Network
+from evenmix.model.predictor import Predictor
+from evenmix.model.saved import save_model
+from evenmix.results.findings import Findings, MixedSamples, Predictions
+from evenmix.results.metrics import describe_test, score_pictures
+from evenmix.results.predictions import write_predictions
+from evenmix.results.report import write_results
 from evenmix.results.summary import show_counts
-from evenmix.training.cluster import from_each_process
-from evenmix.training.config import Config
-from evenmix.training.fitting import Fitter
-from evenmix.training.folder import RunFolder
-from evenmix.training.outputs import Outcome, Outputs, count_part_groups, count_parts, data_digest
-from evenmix.training.resuming import stored_splits
+from evenmix.run_folder import File, checkpoint_path, checkpoints, write_roots
+from evenmix.training.loggers import Loggers
+from evenmix.training.trainer import Training, own_callbacks, own_transform, train
 
 logger = logging.getLogger(__name__)
 
+NONE = np.empty(0, np.int64)
+SURE = 0.99  # above this probability, 16-bit rounding changes the third decimal at most
+MIXED_EXAMPLES = 6
 
-def run(config: Config, folder: RunFolder, command: str, started: float, card: int) -> None:
+
+def run(config: Config, folder: Path, command: str, started: float, card: int) -> None:
     """`started` is the time at which the command began, and `card` this process's device."""
-    keep_freed_memory()
+    is_shared = torch.distributed.is_initialized()
+    is_writer = not is_shared or torch.distributed.get_rank() == 0
     hardware = choose_hardware(config.trainer.accelerator, config.trainer.precision, card)
+    hardware = replace(hardware, is_shared=is_shared)
+    own_callbacks(config), own_transform(config)  # a mistake in them need not wait for the pictures
+
+    # Find, decode, group and split. A resumed run keeps the split that it stored.
     pictures = load_pictures(config.data, weights=config.model.weights)
-    if folder.has_split:
-        pictures, splits = stored_splits(folder.path, pictures, config)
+    if is_resumed := (folder / File.DATA_DIGEST).exists() and (folder / File.SPLIT_RECORD).exists():
+        pictures, splits = stored_splits(folder, pictures, config.data.split, config.seed)
     else:
-        splits = draw_splits(pictures, config.data, config.folds, config.seed)
-    config, split = replace(config, folds=len(splits) if len(splits) > 1 else None), splits[0]
+        splits = make_splits(pictures, config.data, config.folds, config.seed)
+    config, whole = replace(config, folds=len(splits) if len(splits) > 1 else None), splits[0]
     if config.folds:
-        none = np.empty(0, np.int64)
         if not config.trains:  # a fitted head needs no validation part
-            splits = [Split(np.union1d(fold.train, fold.val), none, fold.test) for fold in splits]
-        split = Split(np.arange(len(pictures)), none, np.sort(np.concatenate([fold.test for fold in splits])))
+            splits = [Split(np.union1d(fold.train, fold.val), NONE, fold.test) for fold in splits]
+        whole = Split(np.arange(len(pictures)), NONE, np.sort(np.concatenate([fold.test for fold in splits])))
+        logger.info(f"These are the parts of the first of {config.folds} folds:")
     if config.trains and config.optim.patience and not len(splits[0].val):
         raise EvenmixError("optim.patience needs a validation part. Raise the second fraction of data.split.")
+    _keep_split(folder, pictures, splits, is_resumed, is_writer)
+    show_counts(*_counts(config, pictures, splits[0]).values())
+    logger.info("Device: {device} ({name}), precision {precision}.".format_map(hardware.describe()))
 
-    outputs = Outputs(config, folder, pictures, split, splits, hardware)
-    is_writer = not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0
-    digest = data_digest(pictures, splits)
-    if len(set(from_each_process(digest))) > 1:
+    with Loggers(config, folder, is_writer) as loggers:
+        # Fit and test a model for each split.
+        fitter = Fitter(config, pictures, hardware, folder, loggers.all)
+        found = np.empty((len(pictures), len(pictures.classes)), np.float32)
+        trainings, selection_scores = [], []
+        for number, split in enumerate(splits, 1):
+            if config.folds:
+                logger.info(f"Fold {number} of {config.folds}.")
+            tested = fitter.fit(split, f"fold-{number}" if config.folds else "before-refit" * config.refit)
+            found[split.test] = fitter.test(tested, split.test)
+            val = fitter.scores(Predictions(split.val, fitter.predict(tested.network, split.val)), tested)
+            unseen = val or (None if config.trains else fitter.scores(tested.out_of_fold, tested))
+            trainings.append(tested.training)
+            selection_scores += [_aimed_score(unseen, config.aim)] if unseen else []
+        test = Predictions(whole.test, found[whole.test])
+
+        # Save that model, or one that is made the same way from all the pictures.
+        learnt_from = np.unique(np.concatenate(list(vars(whole).values()))) if config.refit else whole.train
+        saved = fitter.fit_to_all(learnt_from, trainings) if config.folds or config.refit else tested
+        if is_writer:
+            write_predictions(folder / File.PREDICTIONS, pictures, test)
+            save_model(saved.network, folder / File.MODEL)
+            write_signatures(folder / File.LEARNT_FROM, pictures.signatures.take(np.sort(learnt_from)))
+
+        # Report.
+        shown = saved if config.folds else tested
+        out_of_fold = shown.out_of_fold or (test if config.folds else fitter.cross_validated(whole.train))
+        if not is_writer:
+            return
+        metrics = _metrics(config, pictures, whole, splits, test, shown, hardware) | {
+            "val": None if config.folds else val,
+            "selection_score": fmean(selection_scores) if selection_scores else None,
+            "command": command,
+        }
+        mixed = _mixed_samples(config, pictures, whole.train)
+        loggers.log_outcome(metrics, mixed)
+    findings = Findings(
+        pictures, test, metrics, saved.network.activation_maps, out_of_fold, shown.training.curves, mixed
+    )
+    write_results(folder, findings, None if config.folds else whole, started)
+    for checkpoint in checkpoints(folder):
+        if checkpoint != checkpoint_path(folder) or config.checkpoint.keep is False:
+            checkpoint.unlink()
+    console.print(f"\nResults: {folder}\nOpen {folder / File.REPORT} for the whole picture.")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    network: Network
+    out_of_fold: Predictions | None  # for the training pictures, from fitting the head
+    training: Training = field(default_factory=Training)
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Makes and tests the models of one run."""
+
+    config: Config
+    pictures: PictureSet
+    hardware: Hardware
+    folder: Path
+    loggers: list[Logger]
+
+    def fit(self, split: Split, name: str = "", stop_at: float = 1.0) -> Fitted:
+        """Training goes on from the checkpoint `name` if that exists, and ends at the share `stop_at` of its plan."""
+        config, counts = self.config, np.bincount(self.pictures.labels[split.train])
+        prior = model_prior(config.aim, config.active_loss, counts, config.balance.targets(counts))
+        if config.model.head == "fitted" and not config.folds:  # which are counted aloud already
+            logger.info(f"Fitting the head to {len(split.train):,} pictures.")
+        fitted = self._untrained(config.model.head, prior, split.train)
+        if config.trains:
+            source = self.pictures, split
+            training = train(
+                config, fitted.network, source, self.hardware, self.folder, name, self.loggers, stop_at
+            )
+            fitted = replace(fitted, training=training)
+        fitted.network.cpu().eval()
+        return fitted
+
+    def fit_to_all(self, indices: np.ndarray, tested: Sequence[Training]) -> Fitted:
+        """With nothing left to validate on, it stops where the tested models did, and is calibrated like them."""
+        logger.info("Making the saved model from all the pictures.")
+        fitted = self.fit(Split(indices, NONE, NONE), stop_at=median(one.kept_share for one in tested))
+        if fitted.training.steps:
+            fitted.network.apply_temperature(
+                median([one.temperature for one in tested if one.kept_step] or [1.0])
+            )
+        return fitted
+
+    def predict(self, network: Network, indices: np.ndarray, hardware: Hardware | None = None) -> np.ndarray:
+        predictor = Predictor(network, hardware or self.hardware, cached=not self.config.trains)
+        found = predictor.probabilities(self.pictures, indices)
+        if not np.isfinite(found).all():
+            raise diverged("in the last step")
+        return found
+
+    def test(self, fitted: Fitted, indices: np.ndarray) -> np.ndarray:
+        """With one split, what the saved model will give: float32 is used wherever rounding could show."""
+        exact, held_out = replace(self.hardware, precision="32-true"), fitted.out_of_fold
+        if self.config.folds or self.hardware == exact:
+            return self.predict(fitted.network, indices)
+        # A 16-bit pass costs about half as much, so it pays only if it settles half of the pictures.
+        if held_out and (held_out.probabilities.max(axis=1) < SURE).mean() > 0.5:
+            return self.predict(fitted.network, indices, exact)
+        found = self.predict(fitted.network, indices)
+        unsure = found.max(axis=1) < SURE
+        found[unsure] = self.predict(fitted.network, indices[unsure], exact)
+        return found
+
+    def scores(self, found: Predictions | None, fitted: Fitted) -> dict[str, Any] | None:
+        prior = fitted.network.blueprint.prior
+        return score_pictures(self.pictures, found, prior) if found and len(found.indices) else None
+
+    def cross_validated(self, indices: np.ndarray) -> Predictions | None:
+        """Out-of-fold predictions for a recipe that fits no head, from one on its pretrained backbones."""
+        if not self.config.model.pretrained:
+            return None
+        logger.info("Looking for labels that seem wrong.")
+        classes = len(self.pictures.classes)
+        return self._untrained("fitted", np.full(classes, 1 / classes), indices).out_of_fold
+
+    def _untrained(self, head: str, prior: np.ndarray, indices: np.ndarray) -> Fitted:
+        config, pictures = self.config, self.pictures
+        network = new_network(
+            replace(config.model, head=head), pictures.classes, prior, config.data.size, config.seed
+        )
+        found = start_head(
+            head, Predictor(network, self.hardware, cached=True), pictures, indices, config.seed
+        )
+        return Fitted(network, None if found is None else Predictions(indices, found))
+
+
+def _keep_split(
+    folder: Path, pictures: PictureSet, splits: list[Split], is_resumed: bool, is_writer: bool
+) -> None:
+    """Store it, with a digest of all that training sees of the data. Names and places are not part of that."""
+    parts = [part.tolist() for split in splits for part in vars(split).values()]
+    content = pictures.digests, pictures.classes, pictures.labels.tolist(), pictures.groups.tolist(), parts
+    digest = {"pictures": len(pictures), "digest": xxh3_128_hexdigest(ascii(content).encode())}
+    if any(other != digest for other in from_each_process(digest)):
         raise EvenmixError(
             "The machines have different pictures or splits. Give each the same data and command."
         )
-    if is_writer:
-        outputs.write_start(digest)
-    if config.folds:
-        logger.info(f"These are the parts of the first of {config.folds} folds:")
-    show_counts(count_parts(pictures, splits[0], config.balance), count_part_groups(pictures, splits[0]))
-    logger.info("Device: {device} ({name}), precision {precision}.".format_map(hardware.describe()))
-
-    fitter = Fitter(config, pictures, hardware)
-    outcome = (
-        _fit_and_test(fitter, folder, split)
-        if config.folds is None
-        else _cross_validate(fitter, folder, splits, split.test)
-    )
-    if is_writer:
-        outputs.write_model(outcome)
-    out_of_fold = outcome.out_of_fold or fitter.cross_validated(split.train)
-    if is_writer:
-        outputs.write_end(outcome, out_of_fold, command, started)
-
-
-def _fit_and_test(fitter: Fitter, folder: RunFolder, split: Split) -> Outcome:
-    refit = fitter.config.refit
-    tested = final = fitter.fit(split, folder.fit_files("before-refit" if refit else None))
-    test = fitter.predict_as_saved(tested, split.test)
-    val = fitter.predict(tested.network, split.val) if len(split.val) else None
-    describes = "These figures describe the saved model, on test pictures that decided nothing about it."
-    if refit:
-        everything = np.sort(np.concatenate([split.train, split.val, split.test]))
-        final = fitter.fit_to_all(everything, folder.fit_files(), [tested.training])
-        describes = (
-            "These figures describe a model made from the training part. The saved model was then made "
-            "the same way from all the pictures, so nothing is left to test it on."
+    if not is_writer:
+        return
+    if is_resumed and (stored := formats.FIRST.read(folder / File.DATA_DIGEST)) != digest:
+        raise EvenmixError(
+            f"The pictures or their labels have changed since this run began ({stored.get('pictures')} pictures "
+            f"then, {len(pictures)} now). Put them back as they were, or start a new run."
         )
-    return Outcome(final.network, tested.training, test, val, tested.out_of_fold, describes)
+    write_roots(folder, pictures.roots)
+    write_split(folder, pictures, *splits)
+    formats.FIRST.write(folder / File.DATA_DIGEST, digest)
 
 
-def _cross_validate(fitter: Fitter, folder: RunFolder, splits: list[Split], tested: np.ndarray) -> Outcome:
-    count = len(fitter.pictures)
-    found = np.empty((count, len(fitter.pictures.classes)), np.float32)
-    trainings = []
-    for number, split in enumerate(splits, 1):
-        logger.info(f"Fold {number} of {len(splits)}.")
-        fitted = fitter.fit(split, folder.fit_files(f"fold-{number}"))
-        found[split.test] = fitter.predict(fitted.network, split.test).probabilities
-        trainings.append(fitted.training)
-    final = fitter.fit_to_all(np.arange(count), folder.fit_files(), trainings)
-    test = Predictions(tested, found[tested])
-    describes = (
-        f"These figures describe {len(splits)} models, each tested on the fold that it did not see. "
-        "The saved model was then made the same way from all the pictures."
+def _counts(config: Config, pictures: PictureSet, split: Split) -> dict[str, Any]:
+    counts = {part: pictures.class_counts(getattr(split, part)) for part in PARTS}
+    balanced = config.balance.targets(np.array(list(counts["train"].values()))).tolist()
+    return {
+        "counts": {"train": counts["train"], "balanced": dict(zip(pictures.classes, balanced, strict=True))}
+        | counts,
+        "group_counts": {part: pictures.group_counts(getattr(split, part)) for part in PARTS},
+    }
+
+
+def _aimed_score(scores: dict[str, Any], aim: str) -> float:
+    balanced = scores["balanced_accuracy"]
+    return scores["accuracy"] if aim == "accuracy" or balanced is None else balanced
+
+
+def _metrics(
+    config: Config,
+    pictures: PictureSet,
+    whole: Split,
+    splits: list[Split],
+    test: Predictions,
+    fitted: Fitted,
+    hardware: Hardware,
+) -> dict[str, Any]:
+    """With folds, `whole` has every picture for training, and those of any fold for the test."""
+    groups, training, prior = pictures.groups, fitted.training, fitted.network.blueprint.prior
+    seen = np.concatenate([one.test[np.isin(groups[one.test], groups[one.train])] for one in splits])
+    describes = "the saved model, on test pictures that decided nothing about it."
+    then = "The saved model was then made the same way from all the pictures"
+    if config.folds:
+        describes = f"{config.folds} models, each tested on the fold that it did not see. {then}."
+    elif config.refit:
+        describes = f"a model made from the training part. {then}, so nothing is left to test it on."
+    parts = {"pictures": np.arange(len(pictures)), "val": whole.val, "test": whole.test}
+    return {
+        "recipe": config.experiment,
+        "seed": config.seed,
+        "folds": config.folds,
+        "describes": f"These figures describe {describes}",
+        **_counts(config, pictures, whole),
+        "prior": dict(zip(pictures.classes, prior, strict=True)),
+        "steps": training.steps,
+        "kept_step": training.kept_step,
+        "resumed_from_step": training.resumed_from_step,
+        "world_size": torch.distributed.get_world_size() if hardware.is_shared else 1,
+        "training_seconds": training.seconds,
+        "digests": {name: pictures.digest(indices) for name, indices in parts.items()},
+        **describe_test(pictures, test, np.isin(test.indices, seen), prior, hardware),
+    }
+
+
+def _mixed_samples(config: Config, pictures: PictureSet, indices: np.ndarray) -> MixedSamples | None:
+    """From the first epoch: the first ones that show more than one class."""
+    if config.numMixUp == 1:
+        return None
+    plan = config.planner().epoch(indices, pictures.labels, config.data.size, epoch=0, epochs=np.inf)
+    labels, shares = pictures.labels[plan.indices], plan.blend.shares
+    others = (shares * (labels != labels[:, :1])).sum(axis=1)  # the share of other classes than the first
+    rows = np.argsort((others < 0.05) | (others > 0.95), kind="stable")[:MIXED_EXAMPLES]
+    maker, rng = BatchMaker(pictures, torch.device("cpu")), np.random.default_rng(config.seed)
+    mixed, targets = maker.make(
+        plan.take(rows), np.arange(len(rows)), config.augment, rng, own_transform(config)
     )
-    return Outcome(final.network, final.training, test, None, final.out_of_fold or test, describes)
+    return MixedSamples(mixed.round().byte().permute(0, 2, 3, 1).numpy(), targets.numpy())

@@ -1,73 +1,85 @@
-"""`-m`: every combination of the settings through Hydra's launcher, then the comparison."""
+"""`-m`: a callback of Hydra's that checks all jobs before the first starts, and compares them after the last."""
 
-import logging
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice, product
 from pathlib import Path
+from typing import Any
 
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from omegaconf import DictConfig
+from hydra.core.override_parser.types import Override
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf, read_write
 
+from evenmix.config.compose import compose, short_errors, to_config
 from evenmix.errors import EvenmixError
-from evenmix.places import new_output_folder
-from evenmix.terminal import show_log
-from evenmix.training.cluster import is_writer
-from evenmix.training.compose import compose, hydra_session, to_config
-from evenmix.training.folder import RunFolder, without_secrets
-from evenmix.training.launch import require_data, start
-from evenmix.training.overrides import for_hydra, override
-
-logger = logging.getLogger(__name__)
+from evenmix.run_folder import File, is_finished, is_run
+from evenmix.training.launch import require_data
 
 
-def sweep(typed: Sequence[str]) -> None:
-    with hydra_session():
-        overrides = [override("hydra.sweep.dir", new_output_folder()), *for_hydra(typed, sweep=True)]
-        jobs = [compose(job) for job in product(*_choices(overrides))]
-        if "resume" in jobs[0]:
-            raise EvenmixError("resume continues one run. Leave -m out, and name a job's folder.")
-        configs = [to_config(job, job.hydra) for job in jobs]  # a mistake in the last job stops the first
-        for config in configs:
-            require_data(config)
-        if len({config.trains for config in configs}) > 1 and not any("folds" in job for job in jobs):
-            overrides.append("++folds=null")  # runs are compared only if they test the same pictures
-        folder = Path(jobs[0].hydra.sweep.dir)
-        if is_writer(configs[0]) and next(folder.glob("*/config.yaml"), None):
-            raise EvenmixError(f"{folder} already holds runs. Choose another hydra.sweep.dir.")
-        launcher = GlobalHydra.instance().hydra
-        assert launcher is not None
-        batches = launcher.multirun("config", _job, overrides, with_log_configuration=False)
-    failures = sum(not job.return_value for batch in batches for job in batch)
-    if is_writer(configs[0]) and failures < len(jobs):
-        from evenmix.results.compare import compare_runs
+class Sweep(Callback):
+    def on_multirun_start(self, config: DictConfig, config_name: str = "config", **_: Any) -> None:
+        node = config.hydra
+        HydraConfig.instance().set_config(config)
+        is_tuning = not node.sweeper._target_.endswith("BasicSweeper")
+        with _ending_the_sweep():
+            swept = [f"{key}={value}" for key, value in (node.sweeper.get("params") or {}).items()]
+            parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+            choices = map(_choices, parser.parse_overrides([*swept, *node.overrides.task]))
+            self.folder, jobs, names_folds = Path(node.sweep.dir), [], False
+            for overrides in islice(product(*choices), 1 if is_tuning else None):
+                if (composed := compose(overrides, config_name)).get("resume"):
+                    raise EvenmixError("resume continues one run. Leave -m out, and name a job's folder.")
+                jobs.append(to_config(composed))
+                require_data(jobs[-1])
+                names_folds |= not OmegaConf.is_interpolation(composed, "folds")
+            if is_tuning and jobs[0].trains and not jobs[0].data.split[1]:
+                raise EvenmixError("Tuning needs a validation part. Raise the second fraction of data.split.")
+            self.is_writer = jobs[0].trainer.node_rank == 0
+            if self.is_writer and any(self.folder.glob(f"*/{File.CONFIG}")):
+                raise EvenmixError(f"{self.folder} already holds runs. Choose another hydra.sweep.dir.")
+        with read_write(node):
+            # Runs are compared only if they test the same pictures, and tuning needs test pictures set apart.
+            if not names_folds and (is_tuning or len({job.trains for job in jobs}) > 1):
+                node.overrides.task.append("++folds=null")
+            if "direction" in node.sweeper and not any(
+                "sweeper.direction=" in one for one in node.overrides.hydra
+            ):
+                node.sweeper.direction = (
+                    "maximize"  # Optuna's default is for a loss, and a job returns an accuracy
+                )
 
-        compare_runs([folder])
-    if failures:
-        raise EvenmixError(
-            f"{failures} of {len(jobs)} jobs failed. Each one's error.txt in {folder} says why."
-        )
+    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        from evenmix.results.compare import compare_runs  # noqa: PLC0415 - Hydra imports this file for every command
+
+        jobs = [folder for folder in self.folder.glob("**/") if is_run(folder) and not is_run(folder.parent)]
+        failures = sum(not is_finished(job) for job in jobs)
+        with _ending_the_sweep():
+            if self.is_writer and failures < len(jobs):
+                compare_runs([self.folder])
+            if self.is_writer and failures:
+                raise EvenmixError(
+                    f"{failures} of {len(jobs)} jobs failed. Each one's {File.ERROR} in {self.folder} says why."
+                )
 
 
-def _choices(overrides: list[str]) -> list[list[str]]:
-    return [
-        [f"{one.get_key_element()}={value}" for value in one.sweep_string_iterator()]
-        if one.is_sweep_override()
-        else [text]
-        for text, one in zip(overrides, OverridesParser.create().parse_overrides(overrides), strict=True)
-    ]
+def _choices(override: Override) -> list[str]:
+    key = override.get_key_element()
+    if override.is_interval_sweep():
+        interval: Any = override.value()
+        return [f"{key}={interval.start:g}"]
+    if override.is_sweep_override():
+        return [f"{key}={value}" for value in override.sweep_string_iterator()]
+    return [str(override.input_line)]
 
 
-def _job(composed: DictConfig) -> bool:
-    """Whether it finished. A failure is told and stored, and the other jobs go on."""
-    show_log()  # a launcher may run this in a new process
-    hydra_node = HydraConfig.get()
-    typed = list(hydra_node.overrides.task)
-    logger.info(f"\nJob {hydra_node.job.num}: {' '.join(without_secrets(one.lstrip('+')) for one in typed)}")
+@contextmanager
+def _ending_the_sweep() -> Iterator[None]:
+    """Hydra makes a mere warning of a callback's exception."""
     try:
-        start(to_config(composed, hydra_node), RunFolder(Path(hydra_node.runtime.output_dir)), typed)
-    except Exception as error:
-        logger.warning(f"Job {hydra_node.job.num} failed: {error}")
-        return False
-    return True
+        with short_errors():
+            yield
+    except EvenmixError as error:
+        raise SystemExit(error) from error

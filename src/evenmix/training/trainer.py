@@ -1,35 +1,56 @@
 """Setting up Lightning's Trainer for a run."""
 
 import logging
-import signal
-import threading
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from torchvision.transforms import v2
 
+from evenmix.config.objects import make_objects
+from evenmix.config.schema import Config
+from evenmix.data.batch import Transform
 from evenmix.data.datamodule import PictureDataModule
-from evenmix.data.dealing import Split
 from evenmix.data.pictures import PictureSet
+from evenmix.data.stratify import Split
 from evenmix.errors import EvenmixError
-from evenmix.methods import require
-from evenmix.model.hardware import Hardware
+from evenmix.hardware import Hardware
 from evenmix.model.module import Classifier
 from evenmix.model.network import Network
-from evenmix.training.checkpoints import Checkpoints, WholeFileIO
-from evenmix.training.config import Config
-from evenmix.training.display import LiveCurves, StepBar
-from evenmix.training.fitting import Training
-from evenmix.training.folder import FitFiles
+from evenmix.process import signals_kept
+from evenmix.run_folder import checkpoint_path
+from evenmix.training.callbacks import Checkpoints, Curves, SeededSteps, StepBar, WholeFileIO
 
 logger = logging.getLogger(__name__)
+
+NEEDLESS_ADVICE = (
+    r"Found \d+ module\(s\) in eval mode",
+    ".*available but not used",
+    ".*LeafSpec",
+    "You requested to overfit",
+    ".*many workers",
+)
+
+
+@dataclass(frozen=True)
+class Training:
+    steps: int = 0
+    resumed_from_step: int = 0
+    kept_step: int | None = None  # the one whose weights validation preferred, if it chose
+    kept_share: float = 1.0  # of the schedule, at the weights that were kept
+    temperature: float = 1.0  # that validation chose for them
+    seconds: float = 0.0
+    curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
 
 
 def train(
@@ -37,26 +58,41 @@ def train(
     network: Network,
     source: tuple[PictureSet, Split],
     hardware: Hardware,
-    files: FitFiles,
+    folder: Path,
+    name: str,
+    loggers: list[Logger],
     stop_at: float,
 ) -> Training:
-    """Train `network` in place."""
+    """Train `network` in place. `name` tells the fits that only serve the scores from the saved model's."""
     if stop_at == 0:
         return Training(kept_step=0, kept_share=0)
     optim = config.optim
     data = PictureDataModule(
-        source, config.numMixUp, config.mix, config.balance, config.augment, optim.batch_size, config.seed
+        source,
+        config.numMixUp,
+        config.mix,
+        config.balance,
+        config.augment,
+        optim.batch_size,
+        config.seed,
+        own_transform(config),
     )
     if data.batch_size < optim.batch_size:
         logger.info(f"An epoch has only {data.batch_size} samples, so that is the batch size.")
-    module = Classifier.around(network, data, config.model, config.loss, optim)
-    module.stop_at = stop_at
-    checkpoints = Checkpoints(files.checkpoint, config.checkpoint.every_n_steps)
-    callbacks: list[Callback] = [_SeededSteps(config.seed), checkpoints, LiveCurves(files.board)]
-    if config.trainer.enable_progress_bar:
+    module = Classifier(network, config.model, config.loss, optim, data.sampled.tolist())
+    module.stop_at, module.to_loggers = stop_at, False
+    checkpoints = Checkpoints(checkpoint_path(folder, name), config.checkpoint.every_n_steps)
+    # A fit to all the pictures has no validation for a callback to monitor.
+    own = [
+        one
+        for one in own_callbacks(config)
+        if len(data.split.val) or "/val" not in str(getattr(one, "monitor", ""))
+    ]
+    callbacks = [SeededSteps(config.seed), checkpoints, Curves(name and f"{name}/"), *own]
+    if config.trainer.enable_progress_bar and not any(isinstance(one, ProgressBar) for one in own):
         callbacks.append(StepBar())
     with _lightning_as_a_library(), torch.random.fork_rng(devices=[]):
-        trainer = _make_trainer(config, data, hardware, callbacks, files)
+        trainer = _make_trainer(config, data, hardware, folder, callbacks=callbacks, logger=loggers or False)
         started = time.perf_counter()
         trainer.fit(module, data, ckpt_path=checkpoints.to_resume(), weights_only=True)
     kept = module.history.best_step() if module.best_weights else trainer.global_step
@@ -70,57 +106,43 @@ def train(
         resumed_from_step=checkpoints.resumed_from_step,
         kept_step=kept if module.best_weights else None,
         kept_share=kept / module.planned_steps,
-        sharpness=module.history.best_sharpness() if calibrates else 1.0,
+        temperature=module.history.best_temperature() if calibrates else 1.0,
         seconds=time.perf_counter() - started,
         curves=module.history.curves,
     )
 
 
-class _SeededSteps(Callback):
-    """Some backbones draw random numbers, for stochastic depth. Those too follow from the position."""
+def own_callbacks(config: Config) -> list[Callback]:
+    return make_objects("callbacks", config.callbacks, Callback)
 
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
 
-    def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
-        place = [self.seed, trainer.fit_loop.total_batch_idx, trainer.global_rank]
-        # `torch.manual_seed` would seed every kind of device, which takes as long as a step on a card.
-        source = (
-            torch.default_generator if module.device.type == "cpu" else torch.get_device_module(module.device)
-        )
-        source.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+def own_transform(config: Config) -> Transform | None:
+    steps = make_objects("transform", config.transform, Callable)
+    return (steps[0] if len(steps) == 1 else v2.Compose(steps)) if steps else None
 
 
 def _make_trainer(
-    config: Config, data: PictureDataModule, hardware: Hardware, callbacks: list[Callback], files: FitFiles
+    config: Config, data: PictureDataModule, hardware: Hardware, folder: Path, **objects: Any
 ) -> Trainer:
-    arguments: dict[str, Any] = config.trainer.to_plain() | {
-        "accelerator": hardware.device.type,
-        "precision": hardware.precision,
-        "max_epochs": config.trainer.max_epochs or -1,
-        "num_sanity_val_steps": -1 if config.optim.keep_best else 0,  # validates the starting weights
-        "default_root_dir": files.board,  # where a profiler writes
-        "logger": False,
-        "enable_checkpointing": False,
-        "enable_model_summary": False,
-        "enable_progress_bar": False,
-    }
-    for key in ("val_check_interval", "check_val_every_n_epoch", "accumulate_grad_batches"):
-        value = arguments.get(key)  # Lightning divides by these unchecked
-        require(
-            value is None or (isinstance(value, int | float) and value > 0),
-            f"trainer.{key}",
-            value,
-            "above 0",
-        )
-    if (strategy := arguments.pop("strategy", "auto")) not in ("auto", "ddp"):
-        raise EvenmixError(
-            f"trainer.strategy={strategy} is not supported. Several devices use ddp: leave it out."
-        )
-    if torch.distributed.is_initialized():
+    arguments: dict[str, Any] = (
+        {"log_every_n_steps": 1}
+        | config.trainer.to_plain()
+        | {
+            "accelerator": hardware.device.type,
+            "precision": hardware.precision,
+            "max_epochs": config.trainer.max_epochs or -1,
+            "num_sanity_val_steps": -1 if config.optim.keep_best else 0,  # validates the starting weights
+            "default_root_dir": folder,  # where a profiler writes
+            "enable_model_summary": False,
+        }
+    )
+    if hardware.is_shared:
         arguments["strategy"] = "ddp"
     else:
-        arguments["devices"] = [hardware.device.index] if hardware.device.type == "cuda" else 1
+        arguments |= {
+            "strategy": "auto",
+            "devices": [hardware.device.index] if hardware.device.type == "cuda" else 1,
+        }
     if arguments["val_check_interval"] is None and (epochs := arguments["check_val_every_n_epoch"] or 1) > 1:
         arguments["val_check_interval"] = epochs * data.batches_per_epoch  # else the last step may be missed
     if isinstance(arguments["val_check_interval"], int):
@@ -129,7 +151,7 @@ def _make_trainer(
         arguments["limit_val_batches"] = 0
     try:
         # The environment is named so that Lightning, inside a Slurm job, starts and signals nothing itself.
-        return Trainer(**arguments, callbacks=callbacks, plugins=[WholeFileIO(), LightningEnvironment()])
+        return Trainer(**arguments, **objects, plugins=[WholeFileIO(), LightningEnvironment()])
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise EvenmixError(f"Lightning refuses the trainer.* settings: {error}") from error
 
@@ -137,19 +159,17 @@ def _make_trainer(
 @contextmanager
 def _lightning_as_a_library() -> Iterator[None]:
     """Without its tips and banners, and with Ctrl-C raised rather than turned into an exit."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        with warnings.catch_warnings():
-            for advice in (r"Found \d+ module\(s\) in eval mode", ".*available but not used", ".*LeafSpec"):
-                warnings.filterwarnings("ignore", advice)
+    with ExitStack() as restore, signals_kept(), warnings.catch_warnings():
+        for log in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric")):
+            restore.callback(log.setLevel, log.level)
+            log.setLevel(logging.WARNING)
+        for advice in NEEDLESS_ADVICE:
+            warnings.filterwarnings("ignore", advice)
+        try:
             yield
-    except SystemExit:
-        raise KeyboardInterrupt from None
-    except MisconfigurationException as error:
-        raise EvenmixError(f"Lightning refuses the trainer.* settings: {error}") from error
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+        except SystemExit:
+            raise KeyboardInterrupt from None
+        except MisconfigurationException as error:
+            raise EvenmixError(
+                f"Lightning refuses the trainer.* settings or the callbacks: {error}"
+            ) from error

@@ -11,14 +11,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from evenmix.data.reading import DECODER_VERSION, PREVIEW_SIDE
+from evenmix.backbones.backbone import Backbone
+from evenmix.backbones.frozen import FrozenBackbone
+from evenmix.backbones.zoo import fetch_weights
+from evenmix.data.pixels.store import DECODER_VERSION, PREVIEW_SIDE
 from evenmix.data.rows import Rows, RowStore
 from evenmix.errors import EvenmixError
-from evenmix.model.backbone import Backbone
-from evenmix.model.frozen import FrozenBackbones
-from evenmix.model.hardware import exact_float32
-from evenmix.model.weights import fetch_weights
-from evenmix.terminal import progress_bar
+from evenmix.hardware import Hardware
 
 VERSION = "1"  # change it whenever a picture would get other features
 BACKBONE = "resnet18.tv_in1k"
@@ -28,7 +27,6 @@ WIDTH = (LAYERS + 1) * (64 + 128 + 256)
 BATCH = 32
 
 
-@exact_float32()
 def find_appearances(digests: list[str], previews: Rows, own_weights: Sequence[str]) -> Rows | None:
     """float16 [n, WIDTH], or None if the weights are not at hand. `own_weights` are files that may hold them."""
     if (weights := _find_weights(own_weights)) is None:
@@ -37,25 +35,19 @@ def find_appearances(digests: list[str], previews: Rows, own_weights: Sequence[s
     def compute(missing: list[int]) -> Iterator[np.ndarray]:
         with torch.random.fork_rng(devices=[]):  # building draws weights; the caller keeps its seed
             backbone = Backbone(BACKBONE, PREVIEW_SIDE, True, LAYERS, weights, STAGES)
-        frozen = FrozenBackbones([backbone], torch.device("cpu"), torch.float32)
-        with progress_bar(passing=True) as progress:
-            task = progress.add_task("Looking for look-alikes", total=len(missing))
-            for start in range(0, len(missing), 8 * BATCH):
-                chunk = missing[start : start + 8 * BATCH]
-                # Kernels round by the batch's shape, so every batch is a full one.
-                batches = np.resize(chunk, (-(-len(chunk) // BATCH), BATCH))
-                features = torch.cat([frozen(_evenly_exposed(previews[batch])) for batch in batches])
-                progress.advance(task, len(chunk))
-                yield features[: len(chunk)].numpy()
+        frozen = FrozenBackbone(backbone, Hardware(torch.device("cpu"), "32-true"), BATCH)
+        return frozen.in_batches(
+            lambda rows: _evenly_exposed(previews[rows]), missing, "Looking for look-alikes"
+        )
 
     return RowStore("appearances", f"{VERSION} {DECODER_VERSION}", [WIDTH], np.float16).rows(digests, compute)
 
 
-def _evenly_exposed(pixels: np.ndarray) -> torch.Tensor:
+def _evenly_exposed(pixels: np.ndarray) -> np.ndarray:
     """One mean for each colour and one contrast, whatever the exposure and the tint were."""
     pictures = torch.from_numpy(pixels).float()
     pictures -= pictures.mean(dim=(1, 2), keepdim=True)
-    return 115 + 55 * pictures / (pictures.square().mean(dim=(1, 2, 3), keepdim=True).sqrt() + 2)
+    return (115 + 55 * pictures / (pictures.square().mean(dim=(1, 2, 3), keepdim=True).sqrt() + 2)).numpy()
 
 
 def _find_weights(own_weights: Sequence[str]) -> Path | None:

@@ -7,8 +7,8 @@ but not their detail.
 
 import numpy as np
 
-from evenmix.data.reading import THUMBNAIL_SIDE
-from evenmix.data.rows import Rows
+from evenmix.data.pixels.store import THUMBNAIL_SIDE
+from evenmix.data.rows import Rows, chunks
 
 FREQUENCIES = 8  # per axis, in the descriptor
 TABLES, HASH_BITS, NEIGHBOURS = 16, 32, 3
@@ -19,30 +19,19 @@ TOLERANCES = [(24, 0.5), (60, 0.2)]
 CHUNK = 2048
 
 
-def connect(count: int, pairs: np.ndarray) -> np.ndarray:
-    """For each of `count` items, the lowest item that `pairs`, [m, 2], link it to."""
-    lowest = np.arange(count)
-    while len(pairs := pairs[lowest[pairs[:, 0]] != lowest[pairs[:, 1]]]):
-        np.minimum.at(lowest, lowest[pairs].max(axis=1), lowest[pairs].min(axis=1))
-        while (lowest[lowest] != lowest).any():
-            lowest = lowest[lowest]
-    return lowest
-
-
 def near_pairs(thumbnails: Rows | np.ndarray) -> np.ndarray:
     """The near duplicates, [m, 2]."""
-    descriptors = np.concatenate(
-        [_describe(thumbnails[i : i + CHUNK]) for i in range(0, len(thumbnails), CHUNK)]
-    )
+    descriptors = np.empty((len(thumbnails), FREQUENCIES, FREQUENCIES), np.float32)
+    for rows in chunks(len(thumbnails), CHUNK):
+        descriptors[rows] = _describe(thumbnails[rows])
     candidates = _propose(descriptors)
-    accepted = [np.empty((0, 2), np.int64)]
-    for start in range(0, len(candidates), CHUNK):
-        chunk = candidates[start : start + CHUNK]
-        pairs, mirrored = chunk[:, :2], chunk[:, 2] == 1
+    accepted = np.empty(len(candidates), bool)
+    for rows in chunks(len(candidates), CHUNK):
+        pairs, mirrored = candidates[rows, :2], candidates[rows, 2] == 1
         left, right = thumbnails[pairs[:, 0]], thumbnails[pairs[:, 1]]
         right[mirrored] = right[mirrored, :, ::-1]
-        accepted.append(pairs[_are_copies(left, right)])
-    return np.concatenate(accepted)
+        accepted[rows] = _are_copies(left, right)
+    return candidates[accepted, :2]
 
 
 def _describe(thumbnails: np.ndarray) -> np.ndarray:
@@ -50,9 +39,7 @@ def _describe(thumbnails: np.ndarray) -> np.ndarray:
     frequencies = np.arange(FREQUENCIES)
     basis = np.cos(np.pi * np.outer(frequencies, np.arange(THUMBNAIL_SIDE) + 0.5) / THUMBNAIL_SIDE)
     coefficients = basis @ _grey(thumbnails) @ basis.T * np.hypot(*np.meshgrid(frequencies, frequencies))
-    return (coefficients / (np.linalg.norm(coefficients, axis=(1, 2), keepdims=True) + 1e-3)).astype(
-        np.float32
-    )
+    return coefficients / (np.linalg.norm(coefficients, axis=(1, 2), keepdims=True) + 1e-3)
 
 
 def _propose(descriptors: np.ndarray) -> np.ndarray:

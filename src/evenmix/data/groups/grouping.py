@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from evenmix.data.groups.copies import connect, near_pairs
+from evenmix.data.groups.copies import near_pairs
+from evenmix.data.groups.lookalikes import find_lookalikes
+from evenmix.data.groups.partitions import connect, joined
 from evenmix.data.groups.signatures import Signatures
-from evenmix.data.groups.stated import choose_ids, equal_pairs
+from evenmix.data.groups.stated import choose_ids
 from evenmix.data.rows import RowStore
 
 VERSION = "1"  # change it whenever the same pictures would get other groups
@@ -37,8 +39,6 @@ def group_pictures(signatures: Signatures) -> Grouping:
     of_stated = connect(len(distinct), content[stated])
 
     def compute(_: list[int]) -> list[np.ndarray]:
-        from evenmix.data.groups.lookalikes import find_lookalikes  # torch takes seconds to import
-
         return [np.stack(find_lookalikes(distinct, near_pairs(distinct.thumbnails), of_stated))[None]]
 
     key = xxh3_128_hexdigest(b"".join(part.tobytes() for part in (digests, distinct.labels, of_stated)))
@@ -47,9 +47,3 @@ def group_pictures(signatures: Signatures) -> Grouping:
     return Grouping(
         joined(copies), joined(copies, of_stated[content]), joined(groups), scenes, sources, passed_over
     )
-
-
-def joined(*partitions: np.ndarray) -> np.ndarray:
-    """Numbers from 0, shared by any two pictures that share one in any of `partitions`, other than -1."""
-    pairs = np.concatenate([equal_pairs(numbers + 1) for numbers in partitions])
-    return np.unique(connect(len(partitions[0]), pairs), return_inverse=True)[1].astype(np.int64)

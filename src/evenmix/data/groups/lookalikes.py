@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from evenmix.data.groups.alignment import align, differ_in_places, turn_invariants
-from evenmix.data.groups.copies import connect
 from evenmix.data.groups.neighbours import NEIGHBOURS, Neighbours, nearest_things
+from evenmix.data.groups.partitions import connect
 from evenmix.data.groups.signatures import Signatures
 from evenmix.data.rows import Rows
-from evenmix.model.hardware import exact_float32
+from evenmix.hardware import exact_float32
 
 APPEARANCE_AXES, INVARIANT_AXES = 128, 48
 # The most that a pair's distance may be of the distance to other things.

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from evenmix.data.rows import Rows, chunks
-from evenmix.model.linear import principal_axes
+from evenmix.pca import principal_axes
 
 NEIGHBOURS = 40
 MAX_FITTED, FITTED_PER_THING = 1024, 8  # pictures that the whitening is fitted to

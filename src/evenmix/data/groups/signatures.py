@@ -6,11 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from evenmix import formats
 from evenmix.data.rows import Rows
-from evenmix.errors import EvenmixError
-from evenmix.storage import whole_file
-
-FORMAT = 1
+from evenmix.files import whole_file
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,21 +65,18 @@ def write_signatures(path: Path, signatures: Signatures) -> None:
     arrays = {name: rows[:] for name, rows in vars(signatures).items() if name != "ids" and rows is not None}
     ids = np.array(list(signatures.ids.values()), np.uint64)
     with whole_file(path) as scratch:
-        np.savez(scratch, format=FORMAT, sources=np.array(list(signatures.ids), str), ids=ids, **arrays)
+        np.savez(
+            scratch,
+            format=formats.FIRST.number,
+            sources=np.array(list(signatures.ids), str),
+            ids=ids,
+            **arrays,
+        )
 
 
 def read_signatures(path: Path) -> Signatures:
     """Nothing is unpickled."""
-    try:
-        with np.load(path) as stored:
-            if stored["format"] > FORMAT:
-                raise EvenmixError(f"{path} is from a later release. Upgrade evenmix.")
-            ids = dict(zip(stored["sources"].tolist(), stored["ids"], strict=True))
-            digests, labels, thumbnails, squares = (
-                stored[name] for name in ("digests", "labels", "thumbnails", "squares")
-            )
-            return Signatures(digests, labels, ids, thumbnails, squares, stored.get("appearances"))
-    except EvenmixError:
-        raise
-    except Exception as error:  # those of the archive and of the arrays in it
-        raise EvenmixError(f"{path} is damaged ({error}). Restore it from a copy, or delete it.") from error
+    with formats.reading(path), path.open("rb") as file:
+        stored = formats.FIRST.upgraded(dict(np.load(file)), path)
+        ids = dict(zip(stored.pop("sources").tolist(), stored.pop("ids"), strict=True))
+        return Signatures(ids=ids, appearances=stored.pop("appearances", None), **stored)

@@ -9,11 +9,11 @@ from functools import cache
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from evenmix.data.files import picture_stem
-from evenmix.data.folders import HOLDER
-from evenmix.data.groups.copies import connect
-from evenmix.data.listing import Listing
-from evenmix.data.naming import NUMBERED_UNIT, SUBJECT, UNIT, folded, part_named
+from evenmix.data.groups.partitions import connect, count_groups, equal_pairs
+from evenmix.data.sources.folders import HOLDER
+from evenmix.data.sources.listing import Listing
+from evenmix.data.sources.naming import NUMBERED_UNIT, SUBJECT, UNIT, folded, part_named
+from evenmix.data.sources.scan import picture_stem
 
 CHOSEN = "data.group"  # the source that the user named, or a column headed "group"
 SEVERAL = 3  # groups in the typical class
@@ -67,18 +67,6 @@ def choose_ids(ids: Mapping[str, np.ndarray], labels: np.ndarray) -> tuple[np.nd
     return pairs, used, passed_over
 
 
-def equal_pairs(numbers: np.ndarray) -> np.ndarray:
-    """[m, 2] links from each picture to the first with its number, unless that is 0."""
-    _, first, inverse = np.unique(numbers, return_index=True, return_inverse=True)
-    pairs = np.stack([first[inverse], np.arange(len(numbers))], axis=1)
-    return pairs[(numbers != 0) & (pairs[:, 0] != pairs[:, 1])]
-
-
-def count_groups(groups: np.ndarray, labels: np.ndarray, classes: int = 0) -> np.ndarray:
-    """How many groups each class has a picture in."""
-    return np.bincount(np.unique(np.stack([labels, groups]), axis=1)[0], minlength=classes)
-
-
 def _keeps_several(groups: np.ndarray, labels: np.ndarray) -> bool:
     counts, sizes = count_groups(groups, labels), np.bincount(labels)
     is_typical = np.median(counts[sizes > 0]) >= SEVERAL and len(np.unique(groups)) >= 2 * SEVERAL
@@ -95,8 +83,11 @@ def _columns(listing: Listing) -> dict[str, list[Hashable]]:
         # train.csv and test.csv may each count their rows from 1.
         known = [pair for pair in zip(values, listing.parts, strict=True) if pair[0] is not None]
         is_counter = _ROW_ID.fullmatch(folded(heading)) and len(set(known)) == len(known)
-        is_unit, distinct = re.search(UNIT, folded(heading)), len(set(values))
-        if distinct > 1 if is_unit else distinct > 2 * MANY and not (is_label or is_counter):
+        if re.search(UNIT, folded(heading)):
+            is_id = len(set(values)) > 1
+        else:
+            is_id = len(set(values)) > 2 * MANY and not (is_label or is_counter)
+        if is_id:
             found[f"the column {heading}"] = values
     return found
 
@@ -128,11 +119,11 @@ def _folders(listing: Listing) -> list[Hashable]:
         return []
 
     @cache
-    def unit(name: str, label: str, part: str | None) -> Hashable:
+    def folder_id(name: str, label: str, part: str | None) -> Hashable:
         """One name in two classes is one thing, such as a face with two moods, unless there are very few."""
         return (_unit(listing, part, name), len(distinct) < 2 * SEVERAL and label) if name else None
 
-    return list(map(unit, names, listing.labels, listing.parts))
+    return list(map(folder_id, names, listing.labels, listing.parts))
 
 
 def _unit(listing: Listing, part: str | None, name: str) -> Hashable:

@@ -1,1 +1,0 @@
-name: refit_head

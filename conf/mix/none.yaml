@@ -1,4 +1,0 @@
-# @package _global_
-numMixUp: 1
-mix:
-  name: none

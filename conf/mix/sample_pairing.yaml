@@ -1,4 +1,0 @@
-# @package _global_
-numMixUp: 2
-mix:
-  name: sample_pairing

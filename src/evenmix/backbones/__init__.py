@@ -1,0 +1,1 @@
+"""Pretrained networks: building them, reading features from them, and running them fast."""

@@ -1,0 +1,107 @@
+"""Models by name: fetching their weights, and building them with all of a file's weights or with none."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import timm
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from torch import nn
+from torch.nn.modules.module import register_module_module_registration_hook
+
+from evenmix.backbones.own import OWN, TORCHVISION, Adapter
+from evenmix.errors import EvenmixError
+
+logger = logging.getLogger(__name__)
+
+FILE_NAME = "model.safetensors"
+
+
+def fetch_weights(name: str) -> Path:
+    settings = pretrained_settings(name)
+    if not settings.hf_hub_id:
+        raise EvenmixError(
+            f"timm publishes no weights for {name}. Set model.weights=[FILE], or name another."
+        )
+    file_name = settings.hf_hub_filename or FILE_NAME
+    if isinstance(cached := try_to_load_from_cache(settings.hf_hub_id, file_name), str):
+        return Path(cached)  # without asking the network, which can take long to fail
+    logger.info(f"Downloading the weights of {name}. Without a network, HF_HUB_OFFLINE=1 saves the wait.")
+    try:
+        return Path(hf_hub_download(settings.hf_hub_id, file_name))
+    except Exception as error:  # the hub's client raises those of its HTTP library too
+        raise EvenmixError(
+            f"Cannot download the weights of {name} ({type(error).__name__}). Connect once, or fetch "
+            f"https://huggingface.co/{settings.hf_hub_id}/resolve/main/{file_name} elsewhere and set "
+            "model.weights=[FILE], with a file for each backbone."
+        ) from error
+
+
+def create_body(name: str, side: int, weights: Path | nn.Module | None) -> tuple[Any, int]:
+    """The model, and the side nearest to `side` that its patches divide."""
+    if isinstance(weights, nn.Module):
+        return Adapter(weights), side
+    if weights is None and (name == OWN or name.startswith(TORCHVISION)):  # a saved model is being loaded
+        return Adapter.by_name(name), side
+    settings = pretrained_settings(name)
+    options: dict[str, Any] = {"num_classes": 0}
+    if settings.fixed_input_size:
+        if patch := next(
+            (int(part[5:]) for part in settings.architecture.split("_") if part[:5] == "patch"), 0
+        ):
+            side = max(1, round(side / patch)) * patch
+        options["img_size"] = side
+    if weights is None:
+        return timm.create_model(name, **options), side
+    try:
+        overlay = {"file": str(weights), "custom_load": weights.suffix == ".npz"}
+        with _whole_weights(settings.classifier):
+            return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options), side
+    except Exception as error:  # each file format fails in its own way
+        reason = str(error).strip().partition("\n")[0][:120]
+        own = settings.input_size[-1]
+        message = f"{weights} does not hold the weights of {name} ({reason}). Check model.weights."
+        if settings.fixed_input_size and side != own:
+            message = f"{name} may need data.size={own}, its own size. If not, {message}"
+        raise EvenmixError(message) from error
+
+
+@contextmanager
+def _whole_weights(classifier: str | tuple[str, ...]) -> Iterator[None]:
+    """Without its classifier, timm loads whatever fits and leaves the other layers random. Refuse that."""
+    heads = {name.split(".")[0] for name in ([classifier] if isinstance(classifier, str) else classifier)}
+    loaded: list[tuple[nn.Module, Any]] = []
+    with ExitStack() as hooks:
+
+        def watch(parent: nn.Module, name: str, child: nn.Module) -> None:
+            hooks.enter_context(parent.register_load_state_dict_post_hook(lambda *call: loaded.append(call)))
+
+        hooks.enter_context(register_module_module_registration_hook(watch))
+        hooks.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module="timm")  # from resizing position tables
+        timm_log = logging.getLogger("timm")  # it warns of the classifier's layers too
+        hooks.callback(timm_log.setLevel, timm_log.level)
+        timm_log.setLevel(logging.ERROR)
+        yield
+    for model, keys in loaded[-1:]:  # the whole model's hook runs last
+        layers = dict(model.named_children()).keys() - heads
+        if keys.missing_keys:
+            raise ValueError(f"it lacks {keys.missing_keys[0]}")
+        if extra := [key for key in keys.unexpected_keys if key.split(".")[0] in layers]:
+            raise ValueError(f"it is of a larger model, with {extra[0]}")
+
+
+def pretrained_settings(name: str) -> Any:
+    """Only timm's own names are taken: a `hf-hub:` or `local-dir:` name would build from a stranger's config."""
+    try:
+        settings = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:  # an unknown tag
+        settings = None
+    if settings is None:
+        nearest = get_close_matches(name, timm.list_pretrained(), n=3, cutoff=0)
+        raise EvenmixError(f"timm has no model {name!r}. The nearest are {', '.join(nearest)}.")
+    return settings

@@ -1,0 +1,1 @@
+"""From what the user types to checked settings, through Hydra."""

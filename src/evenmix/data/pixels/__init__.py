@@ -1,0 +1,1 @@
+"""From files to pixels in the cache. Start at `store`."""

@@ -1,0 +1,172 @@
+"""Digest and decode many files, in threads, doing only what the cache lacks."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image
+from xxhash import xxh3_128, xxh3_128_hexdigest
+
+from evenmix.console import progress_bar
+from evenmix.data.pixels.canvas import turned_photo
+from evenmix.data.pixels.decode import UnreadablePicture, open_picture, read_header, squash
+from evenmix.data.rows import Rows, RowStore
+
+DECODER_VERSION = "1"  # change it whenever a file would give other pixels
+THUMBNAIL_SIDE, PREVIEW_SIDE, SQUARE_SIDE = 32, 96, 48
+# These three always come from the decoding for this size, so that no split depends on `data.size`.
+THUMBNAIL_SOURCE_SIZE = 224
+HEADER = np.dtype([("width", "<i4"), ("height", "<i4"), ("format", "S8")])
+SETTLING_NS = 2 * 10**9  # a file younger than the coarsest file clock can change and keep its time
+BATCH_BYTES = 40 * 10**6
+MAX_THREADS = 16
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    unreadable: dict[int, str]  # position among the files: reason
+    digests: list[str]  # this and the rest are for the readable files, in order
+    pixels: Rows
+    thumbnails: Rows  # squashed, as the previews are
+    previews: Rows
+    squares: Rows  # the middle of each preview, unsquashed and grey
+    headers: Rows  # of the type HEADER
+
+
+def decode_files(files: Sequence[Path], size: int) -> Decoded:
+    digests, unreadable = _digest_files(files)
+    stores = [
+        RowStore("pixels", DECODER_VERSION, (size, size, 3), np.uint8),
+        RowStore("thumbnails", DECODER_VERSION, (THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3), np.uint8),
+        RowStore("previews", DECODER_VERSION, (PREVIEW_SIDE, PREVIEW_SIDE, 3), np.uint8),
+        RowStore("squares", DECODER_VERSION, (SQUARE_SIDE, SQUARE_SIDE), np.uint8),
+        RowStore("headers", DECODER_VERSION, (), HEADER),
+    ]
+    file_of = {digest: files[i] for i, digest in digests.items()}
+    distinct = list(file_of)
+    lacking = [{distinct[i] for i in store.missing(distinct)} for store in stores]
+    undescribed = set().union(*lacking[1:])
+
+    def decode(digest: str) -> tuple[np.ndarray, ...]:
+        sizes = [size, THUMBNAIL_SOURCE_SIZE] if digest in undescribed else [size]
+        image, *source = open_picture(file_of[digest], sizes)
+        rows = squash(image, size), *(_small_forms(file_of[digest], *source) if source else ())
+        if _digest(file_of[digest]) != digest:
+            raise UnreadablePicture("it changed while it was being read")
+        return rows
+
+    failures: dict[str, str] = {}  # never cached: installing a decoder may cure them
+    todo = [digest for digest in distinct if digest in lacking[0] or digest in undescribed]
+    batch_size = max(BATCH_BYTES // (3 * max(size, THUMBNAIL_SOURCE_SIZE) ** 2), MAX_THREADS)
+    for batch in _with_progress(decode, todo, failures, batch_size, "Decoding"):
+        for column, (store, wanted) in enumerate(zip(stores, lacking, strict=True)):
+            new = [digest for digest in batch if digest in wanted]
+            store.append(new, [batch[digest][column] for digest in new], len(wanted))
+
+    unreadable |= {i: failures[digest] for i, digest in digests.items() if digest in failures}
+    readable = [digests[i] for i in range(len(files)) if i not in unreadable]
+    return Decoded(unreadable, readable, *(store.view(readable) for store in stores))
+
+
+def _small_forms(file: Path, image: Image.Image) -> tuple[np.ndarray, ...]:
+    """The thumbnail, the preview, the square and the header."""
+    preview = squash(image, PREVIEW_SIDE)
+    if photo := turned_photo(image, preview):
+        preview = squash(photo, PREVIEW_SIDE)
+    sides = (photo or image).size
+    left, top = (PREVIEW_SIDE * (1 - min(sides) / side) / 2 for side in sides)
+    middle = left, top, PREVIEW_SIDE - left, PREVIEW_SIDE - top
+    square = (
+        Image.fromarray(preview).convert("L").resize((SQUARE_SIDE,) * 2, Image.Resampling.BILINEAR, middle)
+    )
+    file_format, stored = read_header(file)
+    width, height = sorted(stored, reverse=image.width > image.height)  # as it is shown, upright
+    header = np.array((width, height, file_format), HEADER)
+    return squash(image, THUMBNAIL_SIDE), preview, np.asarray(square), header
+
+
+def _digest_files(files: Sequence[Path]) -> tuple[dict[int, str], dict[int, str]]:
+    """By position: the digests, and the reasons for those that cannot be had."""
+    unreadable: dict[int, str] = {}
+    stamps: dict[int, str] = {}
+    settled, now = set(), time.time_ns()
+    for i, file in enumerate(files):
+        try:
+            stat = file.stat()
+        except OSError as error:
+            unreadable[i] = error.strerror or str(error)
+            continue
+        # The change time gives away an edit that kept both the size and the modification time.
+        stamp = f"{file} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+        stamps[i] = xxh3_128_hexdigest(os.fsencode(stamp))
+        if min(abs(now - stat.st_mtime_ns), abs(now - stat.st_ctime_ns)) > SETTLING_NS:
+            settled.add(stamps[i])
+
+    store = RowStore("digests", "xxh3-128", (), "S32")
+    file_of = {stamp: files[i] for i, stamp in stamps.items()}
+    distinct = list(file_of)
+    todo = [distinct[i] for i in store.missing(distinct)]
+    known = list(file_of.keys() - set(todo))
+    digest_of = dict(zip(known, store.view(known)[:].astype(str).tolist(), strict=True))
+    failures: dict[str, str] = {}
+    for batch in _with_progress(lambda stamp: _digest(file_of[stamp]), todo, failures, 2048, "Reading"):
+        digest_of |= batch
+        lasting = [stamp for stamp in batch if stamp in settled]
+        store.append(lasting, [batch[stamp] for stamp in lasting], len(todo))
+    unreadable |= {i: failures[stamp] for i, stamp in stamps.items() if stamp in failures}
+    return {i: digest_of[stamp] for i, stamp in stamps.items() if i not in unreadable}, unreadable
+
+
+def _digest(file: Path) -> str:
+    try:
+        with file.open("rb", buffering=0) as stream:
+            return hashlib.file_digest(stream, xxh3_128).hexdigest()
+    except OSError as error:
+        raise UnreadablePicture(error.strerror or str(error)) from error
+
+
+def in_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], batch_size: int
+) -> Iterator[list[tuple[Item, Result | UnreadablePicture]]]:
+    """Each item with its result, in batches. The threads work on the next batch while the caller has this one."""
+
+    def attempt(item: Item) -> tuple[Item, Result | UnreadablePicture]:
+        try:
+            return item, work(item)
+        except UnreadablePicture as error:
+            return item, UnreadablePicture(str(error))  # without the frames, which hold pixels
+
+    waiting, pool = iter(items), ThreadPoolExecutor(min(usable_cores(), MAX_THREADS))
+    try:
+        ahead = [pool.submit(attempt, item) for item in islice(waiting, batch_size)]
+        while batch := ahead:
+            ahead = [pool.submit(attempt, item) for item in islice(waiting, batch_size)]
+            yield [future.result() for future in batch]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _with_progress(
+    work: Callable[[str], Result], keys: list[str], failures: dict[str, str], batch_size: int, title: str
+) -> Iterator[dict[str, Result]]:
+    """Yield the results in batches, and note the reason for each unreadable picture in `failures`."""
+    with progress_bar(passing=len(keys) < batch_size) as bar:
+        task = bar.add_task(title, total=len(keys))
+        for batch in in_threads(work, keys, batch_size):
+            failures |= {key: str(result) for key, result in batch if isinstance(result, UnreadablePicture)}
+            bar.advance(task, len(batch))
+            yield {key: result for key, result in batch if not isinstance(result, UnreadablePicture)}

@@ -1,0 +1,1 @@
+"""From a place on disk, or a URL, to labelled files. Start at `find`."""

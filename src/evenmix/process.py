@@ -1,0 +1,36 @@
+"""Settings of the whole process."""
+
+import atexit
+import ctypes
+import gc
+import platform
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def tune_process() -> None:
+    """For evenmix's own commands and workers alone: a program that imports it keeps its settings."""
+    # Importing torch makes a million lasting objects. By default the collector walks them again and again,
+    # and once more at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # glibc hands large blocks back to the system, so that each step pays page faults for them again.
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_threshold, 2**28)
+
+
+@contextmanager
+def signals_kept() -> Iterator[None]:
+    """Lightning and torch's launcher leave their own handlers behind."""
+    handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            if threading.current_thread() is threading.main_thread() and signal.getsignal(number) != handler:
+                signal.signal(number, handler)
