@@ -81,6 +81,37 @@ def test_an_own_mix_file_mixes(option, recipe, capsys):
     assert (shown["numMixUp"], shown["mix"]) == (2, {"name": "dirichlet", "off_epochs": 0, "alpha": 0.7})
 
 
+def test_an_own_file_counts_for_more_than_the_recipe_and_less_than_a_key():
+    own = written("mine.yaml", "lr: 1e-2\nbatch_size: 64")
+    optim = settings("experiment=demo", f"optim={own}", "optim.batch_size=8").optim
+    assert (optim.lr, optim.batch_size, optim.keep_best) == (0.01, 8, False)
+    recipe = written("recipe.yaml", "defaults: [demo]\ncallbacks: {stop: {_target_: a.B, min_delta: 1e-3}}")
+    assert settings(f"experiment={recipe}").callbacks["stop"]["min_delta"] == 0.001
+    assert settings(f"experiment={recipe}", "callbacks=none").callbacks == {}
+
+
+def test_early_stopping_resumes_from_the_end_of_an_epoch_and_only_in_its_own_folder(tinted):
+    given = [
+        *TRAINED,
+        "trainer.val_check_interval=null",
+        "checkpoint.every_n_steps=4",
+        "callbacks=early_stopping",
+    ]
+    with pytest.raises(KeyboardInterrupt):
+        train(
+            tinted,
+            "run",
+            *given,
+            f"callbacks.stop._target_={__name__}.Watcher",
+            "callbacks.stop.stop_after=4",
+        )
+    with pytest.raises(EvenmixError, match=r"leave hydra\.run\.dir out"):
+        evenmix.train(resume="run", output="elsewhere")
+    assert result(train_once(["resume=run", "callbacks=early_stopping"])) == result(
+        train(tinted, "whole", *given)
+    )
+
+
 def test_python_and_the_command_have_one_optimiser():
     assert settings("experiment=finetune").optim == evenmix.model.options.OptimOptions()
 
@@ -292,7 +323,6 @@ def test_using_the_package_changes_nothing_in_the_process(tinted):
     script = f"""if True:
         import ctypes, gc, logging, signal, warnings, torch, PIL.Image
         import evenmix.training.run
-        ctypes.CDLL = type("Watched", (ctypes.CDLL,), {{"mallopt": None}})
         torch.backends.fp32_precision = "tf32"
         def state():
             lightning = logging.getLogger("lightning.pytorch").level
@@ -301,6 +331,7 @@ def test_using_the_package_changes_nothing_in_the_process(tinted):
         before = state()
         assert before[3] == (89478485, [])
         run = evenmix.train({str(tinted)!r}, *{[*TINY, "trainer.max_steps=1", "experiment=finetune"]!r})
-        assert run.predict({str(tinted)!r}) and state() == before and run.predictor.hardware.device.type == "cpu"
+        ctypes.CDLL = type("Watched", (ctypes.CDLL,), {{"mallopt": None}})
+        assert evenmix.load(run.folder).predict({str(tinted)!r}) and state() == before and run.predictor.hardware.device.type == "cpu"
     """
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ)

@@ -137,6 +137,8 @@ def test_the_datamodule_reads_nothing_until_it_is_asked_and_gives_dataloaders(ti
     assert all(isinstance(loader, DataLoader) for loader in loaders)
     pictures, targets = next(iter(loaders[0]))
     assert (pictures.shape, targets.shape) == ((8, 3, 32, 32), (8, 3))
+    first, second = (torch.cat([batch.targets for batch in loaders[0]]) for _ in range(2))
+    assert not torch.equal(first, second)
 
 
 @pytest.mark.parametrize("library", [torchvision.transforms, v2])

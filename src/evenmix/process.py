@@ -16,12 +16,27 @@ def tune_process() -> None:
     # and once more at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # glibc hands large blocks back to the system, so that each step pays page faults for them again.
+    _keep_freed_memory(up_to=2**31 - 1, blocks_up_to=2**28)
+
+
+@contextmanager
+def memory_kept() -> Iterator[None]:
+    """For a run inside the user's program. Afterwards the limits are those that glibc itself grows to."""
+    _keep_freed_memory(up_to=2**31 - 1, blocks_up_to=2**28)
+    try:
+        yield
+    finally:
+        _keep_freed_memory(up_to=2**26, blocks_up_to=2**25)
+
+
+def _keep_freed_memory(up_to: int, blocks_up_to: int) -> None:
+    """In bytes. glibc hands large blocks back to the system, so that each step pays page faults for them again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_threshold, 2**28)
+        libc.mallopt(trim_threshold, up_to)
+        libc.mallopt(mmap_threshold, blocks_up_to)
+        libc.malloc_trim(0)
 
 
 @contextmanager

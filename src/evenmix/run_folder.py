@@ -38,6 +38,9 @@ class File(StrEnum):
     FIGURES = "figures"
     SUSPECTS = "suspects.csv"
     REPORT = "report.html"
+    TENSORBOARD = "tensorboard"
+    CSV = "csv"
+    WANDB = "wandb"
     LOG = "train.log"
     ERROR = "error.txt"
     METRICS = "metrics.json"  # written last, so it marks a finished run
@@ -112,15 +115,7 @@ def make_room(run: Path) -> None:
     """For a new run. Only one that failed before it stored any weights may be replaced."""
     if is_finished(run):
         raise EvenmixError(f"{run} holds a finished run, which is never overwritten. Choose another folder.")
-    written = (
-        File.CONFIG,
-        File.MODEL,
-        File.CHECKPOINTS,
-        File.FIGURES,
-        File.REPORT,
-        File.SPLIT,
-        File.PREDICTIONS,
-    )
+    written = _NAMES - {File.LOG, File.ERROR, File.WANDB, File.ONNX, File.DESCRIPTION, File.WEIGHTS}
     found = {name for name in written if (run / name).exists()}
     has_weights = File.MODEL in found or any(checkpoints(run))
     if found and (has_weights or not (run / File.ERROR).exists()):
@@ -139,7 +134,7 @@ def check_resumable(run: Path) -> None:
         if job := min(run.glob(f"*/{File.CONFIG}"), default=None):
             raise EvenmixError(f"{run} is a folder of runs. Resume one of them, such as {job.parent}.")
         raise EvenmixError(f"{run} holds no run to resume: it has no {File.CONFIG}. Start the run again.")
-    links = (path for path in run.rglob("*") if path.is_symlink() and run / "wandb" not in path.parents)
+    links = (path for path in run.rglob("*") if path.is_symlink() and run / File.WANDB not in path.parents)
     if not is_finished(run) and (link := next(links, None)):  # W&B makes links among its own files
         raise EvenmixError(f"{link} is a link, and a run writes only inside its folder. Remove the link.")
 

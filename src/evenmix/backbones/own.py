@@ -8,6 +8,7 @@ from typing import Self
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 from torchvision import models
 
 from evenmix.errors import EvenmixError
@@ -21,11 +22,7 @@ class Adapter(nn.Module):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.module = copy.deepcopy(module).cpu().float()
-        for name, child in self.module.named_children():
-            layers = [inner for inner, layer in child.named_modules(prefix=name) if type(layer) is nn.Linear]
-            if name in ("fc", "classifier", "head", "heads") and layers:
-                self.module.set_submodule(layers[-1], nn.Identity())
+        self.module = _without_classifier(copy.deepcopy(module).cpu().float())
         usual = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD, "input_size": (3, 224, 224)}
         self.pretrained_cfg = getattr(module, "pretrained_cfg", usual)
         self.feature_info = [{"module": name} for name in _stages(self.module, "module")]
@@ -37,7 +34,9 @@ class Adapter(nn.Module):
                 "Its backbone is a module of your own, whose code is not stored. In Python, pass a module of "
                 "that kind as `backbone=`."
             )
-        return cls(models.get_model(name.removeprefix(TORCHVISION), weights=None))
+        if (builder := name.removeprefix(TORCHVISION)) not in models.list_models(models):
+            raise EvenmixError(f"torchvision has no classifier {builder!r}.")
+        return cls(models.get_model(builder, weights=None))
 
     def forward_features(self, pictures: Tensor) -> Tensor:
         found = self.module(pictures)
@@ -61,12 +60,27 @@ def name_of(module: nn.Module, side: int) -> str:
         if inspect.getmodule(models.get_model_builder(builder)) is not inspect.getmodule(module):
             continue
         with suppress(RuntimeError, AssertionError):  # then it is not this one
-            theirs = Adapter.by_name(TORCHVISION + builder).eval()
-            if shapes == [tensor.shape for tensor in theirs.state_dict().values()]:
+            if shapes == _shapes(builder):
+                theirs = Adapter.by_name(TORCHVISION + builder).eval()
                 theirs.load_state_dict(ours.state_dict())
                 if torch.allclose(theirs.forward_features(pictures), ours.forward_features(pictures)):
                     return TORCHVISION + builder
     return OWN
+
+
+def _shapes(builder: str) -> list[torch.Size]:
+    """Without making the weights, of which some siblings have gigabytes."""
+    with register_module_parameter_registration_hook(lambda _, __, weight: nn.Parameter(weight.to("meta"))):
+        network = models.get_model(builder, weights=None)
+    return [tensor.shape for tensor in _without_classifier(network).state_dict().values()]
+
+
+def _without_classifier(module: nn.Module) -> nn.Module:
+    for name, child in module.named_children():
+        layers = [inner for inner, layer in child.named_modules(prefix=name) if type(layer) is nn.Linear]
+        if name in ("fc", "classifier", "head", "heads") and layers:
+            module.set_submodule(layers[-1], nn.Identity())
+    return module
 
 
 def _stages(module: nn.Module, prefix: str) -> list[str]:

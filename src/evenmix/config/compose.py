@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from evenmix.config.checking import check_config, unknown_key
-from evenmix.config.own_files import with_own_files
+from evenmix.config.own_files import put_on_top, with_own_files
 from evenmix.config.quoting import PLACES, quoted
 from evenmix.config.schema import GROUPS, OBJECTS, Config
 from evenmix.console import shell_word
@@ -168,7 +168,13 @@ def typed_keys() -> dict[str, str]:
 
 def to_config(composed: DictConfig) -> Config:
     """Check the settings, and refuse any that this run would ignore."""
+    typed = typed_keys()
+    for group in typed.keys() & GROUPS:
+        put_on_top(composed, group, typed[group], typed)
     values = plain_values(composed)
+    for group in OBJECTS:  # `none` also removes what a recipe wrote out itself
+        if typed.get(group) == "none" and not any(key.startswith(f"{group}.") for key in typed):
+            values[group] = {}
     config = check_config(
         {
             key: value
@@ -176,7 +182,7 @@ def to_config(composed: DictConfig) -> Config:
             if key != "resume" and (key, value) != ("experiment", None)
         }
     )
-    _refuse_idle_settings(config, typed_keys())
+    _refuse_idle_settings(config, typed)
     return with_absolute_paths(config)
 
 

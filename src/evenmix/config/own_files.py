@@ -1,16 +1,21 @@
 """`experiment=mine.yaml`, `logger=mine.yaml`: an option of any group, from a file of the user's."""
 
+import io
 import re
+from collections.abc import Collection
 from itertools import count
 from pathlib import Path
+from typing import cast
 
 import yaml
 from hydra.core.config_store import ConfigStore
+from omegaconf import DictConfig, OmegaConf
 
 from evenmix.config.quoting import NAME_KEYS
 from evenmix.config.schema import GROUPS
 from evenmix.errors import EvenmixError
 from evenmix.files import user_path
+from evenmix.formats import flatten
 
 
 def with_own_files(override: str) -> str:
@@ -24,6 +29,16 @@ def with_own_files(override: str) -> str:
     return f"{group}={''.join(_register(group, one) if _is_yaml(one) else one for one in pieces)}"
 
 
+def put_on_top(composed: DictConfig, group: str, option: str, typed: Collection[str]) -> None:
+    """Hydra lets a recipe's keys replace those of any option. A file that the user names must count for more."""
+    stored = ConfigStore.instance().repo.get(group, {}).get(f"{option}.yaml")
+    if stored and option.startswith("own_") and group != "experiment":
+        prefix = "" if stored.package == "_global_" else f"{stored.package}."
+        for key, value in flatten(cast(dict, OmegaConf.to_container(stored.node)), prefix):
+            if key != f"{prefix}defaults" and not {key, f"~{key}"} & set(typed):
+                OmegaConf.update(composed, key, value, force_add=True)
+
+
 def _is_yaml(name: str) -> bool:
     return name.lower().endswith((".yaml", ".yml"))
 
@@ -32,7 +47,9 @@ def _register(group: str, file: str) -> str:
     """Returns the name to choose it by."""
     try:
         source = user_path(file).read_bytes()
-        content, as_text = yaml.safe_load(source), yaml.load(source, yaml.BaseLoader)
+        as_text = yaml.load(source, yaml.BaseLoader)
+        is_settings = isinstance(as_text, dict)  # OmegaConf, unlike PyYAML, reads 1e-3 as a number
+        content = OmegaConf.to_container(OmegaConf.load(io.BytesIO(source))) if is_settings else None
     except OSError as error:
         if isinstance(error, FileNotFoundError) and Path(file).name == file and group != "experiment":
             return file  # Hydra may find it under --config-dir

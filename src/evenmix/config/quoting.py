@@ -58,7 +58,14 @@ def override(key: str, value: object) -> str:
 
 
 def _option(value: object) -> str:
-    return f"[{','.join(map(str, value))}]" if isinstance(value, list | tuple) else str(value)
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_option, value))}]"
+    if not isinstance(value, str | os.PathLike):
+        raise EvenmixError(
+            f"train takes the name of an option or of a YAML file, not a {type(value).__name__}. For objects, use "
+            "evenmix.PictureDataModule and evenmix.Classifier in a Trainer of your own."
+        )
+    return str(value)
 
 
 def _literal(value: object) -> str:

@@ -15,6 +15,7 @@ from evenmix.data.pictures import PictureSet
 from evenmix.data.plan import Plan
 from evenmix.errors import EvenmixError
 
+ONLY_FOR_TENSORS = (v2.GaussianNoise, v2.RandomErasing, transforms.RandomErasing)
 RESIDENT_SHARE = 0.5  # of a card's free memory that the pictures may take
 
 
@@ -54,7 +55,8 @@ def on_tensors(transform: Transform) -> Callable[[Tensor], Tensor]:
     def apply(picture: Tensor) -> Tensor:
         result = v2.functional.to_pil_image(picture.cpu())
         for step in steps:
-            result = step(result)
+            is_for_tensors = isinstance(step, ONLY_FOR_TENSORS) and not isinstance(result, Tensor)
+            result = step(v2.functional.to_image(result) / 255 if is_for_tensors else result)
         result = v2.functional.to_image(result).as_subclass(Tensor)
         result = v2.functional.resize(result * (255 / white_level(result)), list(picture.shape[1:]))
         return result.round().clamp(0, 255)

@@ -230,6 +230,7 @@ class _Sampler(DistributedSampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         yield from self.positions(self.epoch)  # at the first batch, by when Lightning has set the epoch
+        self.epoch += 1  # for a loop of the user's own
 
 
 class _Loader(DataLoader[Batch]):

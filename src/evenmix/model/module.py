@@ -83,7 +83,7 @@ class Classifier(LightningModule):
     def for_classes(
         cls,
         classes: Sequence[str] | Mapping[str, int],
-        model: ModelOptions | None = None,
+        model: ModelOptions | nn.Module | None = None,
         loss: Loss | None = None,
         optim: OptimOptions | None = None,
         aim: str = "balanced",
@@ -92,6 +92,8 @@ class Classifier(LightningModule):
         seed: int = 0,
     ) -> Self:
         """For the user's own loaders, with a random head. `classes` may give each name's training pictures."""
+        if isinstance(model, nn.Module):
+            model, backbone = None, model
         model, loss = model or ModelOptions(head="random"), loss or BalancedSoftmax()
         if model.head != "random":
             raise EvenmixError(
@@ -251,8 +253,10 @@ class Classifier(LightningModule):
     def _standard(self, batch: Any) -> Batch:
         """From the user's loader come pictures from 0 to 1 or 255, and class numbers or soft labels."""
         pictures, labels = batch[:2]
-        if labels.ndim == 1:
-            labels = functional.one_hot(labels.long(), len(self.excess))
+        if labels.shape[1:] in ((), (1,)):
+            labels = functional.one_hot(labels.flatten().long(), len(self.excess))
+        if labels.shape[1:] != self.excess.shape:
+            raise EvenmixError(f"Labels must be class numbers [n], or soft labels [n, {len(self.excess)}].")
         return Batch(pictures if isinstance(batch, Batch) else _to_255(pictures), labels.float())
 
     def _log_scores(self, part: str) -> dict[str, float]:

@@ -67,6 +67,11 @@ class Checkpoints(Checkpoint):
         self.resumed_from_step = self._step = checkpoint["global_step"]
         logger.info(f"Resuming from step {self.resumed_from_step}.")
 
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        if self.resumed_from_step:  # a callback may monitor the last validation, which is not repeated
+            latest = {name: torch.tensor(points[-1][1]) for name, points in module.history.curves.items()}
+            trainer.callback_metrics.update(latest)
+
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import time
+import traceback
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -34,7 +35,7 @@ from evenmix.config.schema import OBJECTS, Config
 from evenmix.console import shell_word, show_log, without_secrets
 from evenmix.errors import EvenmixError
 from evenmix.files import user_path
-from evenmix.process import tune_process
+from evenmix.process import memory_kept, tune_process
 
 logger = logging.getLogger(__name__)
 
@@ -79,6 +80,8 @@ def train_command(arguments: Sequence[str]) -> None:
             except SystemExit as stop:  # the one way out of a callback of Hydra's
                 raise stop.code if isinstance(stop.code, EvenmixError) else stop from None
             except (NotADirectoryError, FileExistsError, PermissionError) as error:  # Hydra makes the folder
+                if traceback.extract_tb(error.__traceback__)[-1].name != "mkdir":
+                    raise
                 raise EvenmixError(
                     f"Cannot write to {error.filename}: {error.strerror}. Choose another folder."
                 ) from error
@@ -107,7 +110,7 @@ def main(composed: DictConfig) -> float:
 
 def train_once(typed: Sequence[str]) -> Path:
     """The same job from Python. Returns the run's folder."""
-    with hydra_session():
+    with hydra_session(), memory_kept():
         composed = compose(for_hydra(typed))
         folder = Path(composed.hydra.run.dir)
         _job(composed, folder, typed)
@@ -160,6 +163,8 @@ def _job(composed: DictConfig, folder: Path, typed: Sequence[str]) -> None:
 def _stored_settings(folder: Path, composed: DictConfig) -> tuple[Config, str]:
     """And the command that started the run. The objects that they name are never made: it may be a stranger's."""
     typed = typed_keys().keys() - {"resume"}
+    if Path(HydraConfig.get().runtime.output_dir).resolve() != folder.resolve() and folder.is_dir():
+        typed.add("hydra.run.dir")
     if fixed := [key for key in typed if key not in MOVABLE and not key.lstrip("~").startswith(OBJECTS)]:
         raise EvenmixError(
             f"A resumed run keeps its stored settings, so leave {min(fixed)} out. "
@@ -173,6 +178,10 @@ def _stored_settings(folder: Path, composed: DictConfig) -> tuple[Config, str]:
         values[section][name] = given[section][name]
     for group in OBJECTS:
         if any(key.lstrip("~").startswith(group) for key in typed) or run_folder.is_finished(folder):
+            if group != "logger" and given[group] != values[group] and not run_folder.is_finished(folder):
+                logger.warning(
+                    f"{group} differs from what config.yaml holds, and what the run was started with."
+                )
             values[group] = given[group]
         elif group == "logger":
             local = [name for name in ("tensorboard", "csv") if name in values[group]]

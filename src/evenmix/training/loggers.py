@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any, Self
 
-from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, WandbLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from evenmix.config.objects import make_objects
@@ -13,6 +13,7 @@ from evenmix.config.schema import Config
 from evenmix.console import without_secrets
 from evenmix.formats import flatten
 from evenmix.results.findings import MixedSamples
+from evenmix.run_folder import File
 
 CURVE = re.compile(
     r"(?P<fit>fold-\d+/|before-refit/|)(?P<tag>\w+(?=/)|learning_rate)(/(?P<part>train|val|val_mixed))?"
@@ -58,11 +59,12 @@ class Loggers:
 
     def __enter__(self) -> Self:
         if self._is_writer:  # a resumed run sends its curves again, from the first step
-            for stale in [
-                *self._folder.glob("tensorboard/**/events.out.tfevents.*"),
-                self._folder / "csv" / "metrics.csv",
-            ]:
-                stale.unlink(missing_ok=True)
+            for folder in (
+                Path(one.log_dir) for one in self.all if isinstance(one, TensorBoardLogger | CSVLogger)
+            ):
+                if folder.parent == self._folder and folder.name in (File.TENSORBOARD, File.CSV):
+                    for stale in [*folder.glob("**/events.out.tfevents.*"), folder / "metrics.csv"]:
+                        stale.unlink(missing_ok=True)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Experiment logs directory .* is not empty")
             for logger in self.all:

@@ -50,7 +50,8 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
     is_writer = not is_shared or torch.distributed.get_rank() == 0
     hardware = choose_hardware(config.trainer.accelerator, config.trainer.precision, card)
     hardware = replace(hardware, is_shared=is_shared)
-    own_callbacks(config), own_transform(config)  # a mistake in them need not wait for the pictures
+    # A mistake in these need not wait for the pictures.
+    loggers, _, _ = Loggers(config, folder, is_writer), own_callbacks(config), own_transform(config)
 
     # Find, decode, group and split. A resumed run keeps the split that it stored.
     pictures = load_pictures(config.data, weights=config.model.weights)
@@ -70,7 +71,7 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
     show_counts(*_counts(config, pictures, splits[0]).values())
     logger.info("Device: {device} ({name}), precision {precision}.".format_map(hardware.describe()))
 
-    with Loggers(config, folder, is_writer) as loggers:
+    with loggers:
         # Fit and test a model for each split.
         fitter = Fitter(config, pictures, hardware, folder, loggers.all)
         found = np.empty((len(pictures), len(pictures.classes)), np.float32)
