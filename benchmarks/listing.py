@@ -26,7 +26,9 @@ def main() -> None:
             seconds = []
             for _ in range(REPEATS):
                 start = time.perf_counter()
-                listing = find_pictures(root / source, DataOptions(pictures=str(root / "flat")))
+                listing = find_pictures(
+                    root / source, DataOptions(pictures=str(root / "flat") if ".csv" in source else None)
+                )
                 seconds.append(time.perf_counter() - start)
             spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
             print(f"{statistics.median(seconds):.2f} s ({spread})  {listing.description}")

@@ -6,9 +6,13 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+import tifffile
+from PIL import Image, ImageOps, PngImagePlugin
 
+import evenmix
+from evenmix.data.options import DataOptions
 from evenmix.data.pixels.decode import UnreadablePicture, read_picture
+from small_runs import FITTED, train
 
 
 @pytest.fixture
@@ -177,3 +181,99 @@ def test_unreadable_files_give_their_reason(photo, tmp_path):
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_200_megapixel_photo_is_read():
     assert (read_picture(saved(Image.new("L", (16320, 12240), 128), "JPEG"), 8) == 128).all()
+
+
+def tiff(values, **options):
+    tifffile.imwrite(stream := io.BytesIO(), values, **options)
+    return stream
+
+
+FRAME = np.linspace(0, 1, 1024, dtype=np.float32).reshape(32, 32)
+
+
+@pytest.mark.parametrize(
+    ("spoilt", "value"), [(1, 2.1), (1, -9999), (300, -9999), (300, np.nan), (300, -3.4e38), (1, np.inf)]
+)
+def test_hot_pixels_and_no_data_do_not_blank_a_frame(spoilt, value):
+    frame = FRAME.copy()
+    frame.flat[:spoilt] = value
+    assert np.abs(read_picture(tiff(frame), 32)[..., 0] - 255 * FRAME).flat[spoilt:].max() <= 1
+
+
+def test_white_is_zero_and_saved_models_see_what_they_did():
+    stream = tiff((65535 * (1 - FRAME)).astype(np.uint16), photometric="miniswhite")
+    assert np.abs(read_picture(stream, 32)[..., 0] - 255 * FRAME).max() <= 1
+    assert np.abs(read_picture(stream, 32, "each")[..., 0] - 255 * (1 - FRAME)).max() <= 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "metadata": {"axes": "CYX"}},
+        {"ome": True, "metadata": {"axes": "CYX"}, "photometric": "minisblack"},
+        {"photometric": "minisblack", "metadata": None, "compression": "lzw"},
+        {"photometric": "minisblack", "planarconfig": "separate"},
+    ],
+)
+@pytest.mark.parametrize(("dtype", "white"), [(np.uint8, 255), (np.uint16, 4095)])
+def test_a_page_for_each_channel_is_read_as_colours(options, dtype, white):
+    planes = np.stack([FRAME, FRAME.T, 1 - FRAME])
+    assert (
+        np.abs(
+            read_picture(tiff((white * planes).astype(dtype), **options), 32)
+            - 255 * planes.transpose(1, 2, 0)
+        ).max()
+        <= 1.1
+    )
+    with pytest.raises(UnreadablePicture, match="5 channels"):
+        read_picture(tiff(np.zeros((5, 32, 32), np.uint16), **options), 32)
+
+
+@pytest.mark.parametrize("fault", ["long text", "long profile", "bad checksum"])
+def test_a_png_that_viewers_show_is_read(fault):
+    info = PngImagePlugin.PngInfo()
+    info.add_text("note", "x" * (2_000_000 if fault == "long text" else 9), zip=fault == "long text")
+    profile = {"icc_profile": bytes(2_000_000)} if fault == "long profile" else {}
+    content = saved(Image.new("RGB", (8, 8), (9, 99, 199)), pnginfo=info, **profile).getvalue()
+    assert (read_picture(io.BytesIO(content.replace(b"xxxxxxxxx", b"yxxxxxxxx")), 4) == (9, 99, 199)).all()
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(photo, progressive):
+    with Image.open(photo) as image:
+        content = saved(image, "JPEG", progressive=progressive).getvalue()
+    assert (read_picture(io.BytesIO(content[:-2]), 300) == read_picture(io.BytesIO(content), 300)).all()
+    for size in (32, 300):
+        with pytest.raises(UnreadablePicture, match="truncated"):
+            read_picture(io.BytesIO(content[: len(content) // 2]), size)
+
+
+def test_a_huge_transparent_picture_is_flattened_in_strips(monkeypatch):
+    pixels = np.random.default_rng(0).integers(256, size=(6, 5, 4), dtype=np.uint8)
+    stream = saved(Image.fromarray(pixels).resize((1001, 1203), Image.Resampling.NEAREST))
+    expected = read_picture(stream, 16)
+    monkeypatch.setattr("evenmix.data.pixels.decode.FLATTENED_PIXELS", 200_000)
+    assert distance(read_picture(stream, 16), expected) < 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "dim", "bright", "base"),
+    [(np.uint16, 900, 3600, 0), (np.float32, 0.02, 0.08, 0), (np.uint16, 100, 400, 29000)],
+)
+def test_a_set_has_one_scale_which_the_model_keeps(tmp_path, dtype, dim, bright, base, no_report):
+    random = np.random.default_rng(0)
+    for number in range(40):
+        name, top = [("dim", dim), ("bright", bright)][number % 2]
+        frame = (base + top * np.kron(random.random((8, 8)), np.ones((4, 4)))).astype(dtype)
+        frame[0, 0] = 65535 if number % 7 == 0 else frame[0, 0]
+        (tmp_path / "set" / name).mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(tmp_path / "set" / name / f"{number}.tif", frame)
+    run = evenmix.load(train(tmp_path / "set", tmp_path / "run", *FITTED))
+    black, white = run.predictor.network.blueprint.levels
+    assert black <= base + dim / 10 and bright * 0.98 <= white - base < 2.5 * bright
+    assert run.metrics["test"]["accuracy"] == 1
+    for name in run.classes:
+        assert {one.predicted for one in run.predict(tmp_path / "set" / name)} == {name}
+        without = DataOptions(str(tmp_path / "set"), exclude=[name])
+        assert run.evaluate(without, tmp_path / name).metrics["test"]["accuracy"] == 1
+    assert run.predict(frame)[0].predicted == "bright"

@@ -332,6 +332,7 @@ def test_using_the_package_changes_nothing_in_the_process(tinted):
         assert before[3] == (89478485, [])
         run = evenmix.train({str(tinted)!r}, *{[*TINY, "trainer.max_steps=1", "experiment=finetune"]!r})
         ctypes.CDLL = type("Watched", (ctypes.CDLL,), {{"mallopt": None}})
-        assert evenmix.load(run.folder).predict({str(tinted)!r}) and state() == before and run.predictor.hardware.device.type == "cpu"
+        assert evenmix.load(run.folder).predict({str(tinted)!r}) and state() == before
+        assert run.predictor.hardware.device.type == "cpu"
     """
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ)

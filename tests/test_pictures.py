@@ -52,7 +52,7 @@ def test_changes_are_seen_and_cost_only_their_own_decoding(root, monkeypatch):
     (root / "ant/00000.jpg").rename(root / "cow/moved.jpg")
     opened, open_picture = [], store.open_picture
     monkeypatch.setattr(
-        store, "open_picture", lambda file, sizes: opened.append(file.name) or open_picture(file, sizes)
+        store, "open_picture", lambda file, *more: opened.append(file.name) or open_picture(file, *more)
     )
     pictures = load(root)
     assert len(pictures) == 19

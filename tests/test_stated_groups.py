@@ -49,7 +49,7 @@ def test_an_id_column_that_repeats_groups_the_pictures_and_is_named(tmp_path, ca
     "heading", ["age", "clinic", "annotator_id", "class_id", "valid", "grid", "sex_id", "frame_id"]
 )
 def test_other_columns_group_nothing(tmp_path, heading):
-    pictures = load(with_table(tmp_path, {heading: lambda n: n // 3}))
+    pictures = load(with_table(tmp_path, {heading: lambda n: n // 3}), columns={"label": "dx"})
     assert sizes(pictures) == [1] * 24 and not pictures.audit.passed_over
 
 
@@ -195,7 +195,7 @@ def test_folders_that_only_spread_the_files_out_are_no_groups(tmp_path):
 
 
 def shortcuts(widths, heights, formats, labels, groups=None):
-    headers = np.array(list(zip(widths, heights, formats, strict=True)), HEADER)
+    headers = np.array([(*one, False, (0, 0)) for one in zip(widths, heights, formats, strict=True)], HEADER)
     return find_shortcuts(headers, labels, np.arange(len(labels)) if groups is None else groups)
 
 

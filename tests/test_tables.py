@@ -5,8 +5,8 @@ import openpyxl
 import pytest
 
 from evenmix.data.options import DataOptions
+from evenmix.data.sources.cells import read_sheets
 from evenmix.data.sources.find import find_pictures
-from evenmix.data.sources.tables import read_label_table
 from evenmix.errors import EvenmixError
 from evenmix.files import write_csv
 from evenmix.run_folder import write_metrics, write_roots
@@ -52,7 +52,7 @@ def test_short_tables_are_read_right_and_only_a_code_page_warns(tmp_path, caplog
     for pair in combinations(["cat", "dog", "Müll", "Äpfel", "größe", "süß", "œuf", "blåbær", "€"], 2):
         caplog.clear()
         (tmp_path / "t.csv").write_text("path,label\na.jpg,{}\nb.jpg,{}\n".format(*pair), encoding)
-        assert tuple(row.label for row in read_label_table(tmp_path / "t.csv")) == pair
+        assert tuple(row[1] for _, row in read_sheets(tmp_path / "t.csv")[""][1:]) == pair
         assert bool(caplog.text) == (encoding == "cp1252" and pair != ("cat", "dog"))
 
 
@@ -79,7 +79,7 @@ def test_merged_cells(tmp_path):
         book.active.append(row)
     book.active.merge_cells("B2:B3")
     book.save(tmp_path / "labels.xlsx")
-    assert [row.label for row in read_label_table(tmp_path / "labels.xlsx")] == ["x", "x", "y"]
+    assert list(found(make(tmp_path, ["a.jpg", "b.jpg", "c.jpg"])).values()) == ["x", "x", "y"]
 
 
 def test_spellings_are_joined_unless_case_is_the_meaning(tmp_path):
@@ -185,4 +185,3 @@ def test_tables_of_a_run(tmp_path):
         f"{tmp_path.as_posix()}/holdout/007/1.jpg": "007@test",
     }
     assert found(run / "split.csv") == found(table(run, resaved, "suspects.csv")) == expected
-    assert [row[:3] for row in read_label_table(run / "split.csv")] == rows

@@ -1,6 +1,7 @@
 """Writing files: whole or not at all, and CSV whose text stays text in a spreadsheet."""
 
 import csv
+import errno
 import os
 import re
 import uuid
@@ -48,8 +49,12 @@ def explaining_failure(action: str, other_place: str = "choose another place") -
     try:
         yield
     except OSError as error:
-        reason = error.strerror or error
-        raise EvenmixError(f"Cannot {action}: {reason}. Free some space or {other_place}.") from error
+        fix = (
+            f"Free some space or {other_place}"
+            if error.errno in (errno.ENOSPC, errno.EDQUOT)
+            else other_place[0].upper() + other_place[1:]
+        )
+        raise EvenmixError(f"Cannot {action}: {error.strerror or error}. {fix}.") from error
 
 
 def write_bytes(path: Path, content: bytes) -> None:

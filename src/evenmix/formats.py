@@ -83,6 +83,18 @@ def _config_3(config: Stored, path: Path) -> None:
     config.update(logger={"tensorboard": {}}, callbacks={}, transform={})
 
 
+def _config_4(config: Stored, path: Path) -> None:
+    config["data"].update(keep=["*"], levels="each")
+
+
+def _model_2(description: Stored, path: Path) -> None:
+    description["levels"] = "each"
+
+
+def _checkpoint_3(state: Stored, path: Path) -> None:
+    _model_2(state["hyper_parameters"]["blueprint"], path)
+
+
 def _split_1(record: Stored, path: Path) -> None:
     """It has no groups. Only the table has the folds, and only a run with folds has no training part."""
     folds: list[str | None] = [None] * len(record["pictures"])
@@ -104,7 +116,7 @@ def _checkpoint_2(state: Stored, path: Path) -> None:
 
 
 FIRST = Format()  # of every file that has had only one
-CONFIG = Format(_config_1, _config_2, _config_3)
-MODEL = Format(_model_1)
+CONFIG = Format(_config_1, _config_2, _config_3, _config_4)
+MODEL = Format(_model_1, _model_2)
 SPLIT = Format(_split_1)
-CHECKPOINT = Format(_checkpoint_1, _checkpoint_2)
+CHECKPOINT = Format(_checkpoint_1, _checkpoint_2, _checkpoint_3)

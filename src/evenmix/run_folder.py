@@ -1,6 +1,7 @@
 """The folders that evenmix writes: the names of their files, and what may be written where."""
 
 import logging
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -44,6 +45,7 @@ class File(StrEnum):
     LOG = "train.log"
     ERROR = "error.txt"
     METRICS = "metrics.json"  # written last, so it marks a finished run
+    COPIES_MARK = ".evenmix-copies"  # in a folder that `predict --copy-to` made
     COMPARISON = "comparison.html"
     COMPARISON_TABLE = "comparison.csv"
     COMPARISON_PLOT = "comparison.png"
@@ -56,6 +58,12 @@ _RESULTS = {
     (File.COMPARISON,): {File.COMPARISON_PLOT, File.COMPARISON_TABLE},
 }
 _NAMES = frozenset(File)
+# How the tables, the JSON files and the pages that evenmix writes begin.
+_OURS = re.compile(
+    rb"path,(?:label,)?predicted,confidence,|setting,part,seeds,"
+    rb"|\{\s*\"format\": \d|<!doctype html>.*default-src 'none'|\Z",
+    re.DOTALL,
+)
 
 
 def is_result(folder: str, name: str) -> bool:
@@ -109,6 +117,24 @@ def check_output(path: Path, suffix: str) -> None:
     is_stored = any((path.parent / mark).exists() for mark in (File.CONFIG, File.WEIGHTS))
     if is_stored and path.name.lower() in _NAMES - {File.ONNX}:
         raise EvenmixError(f"{path} belongs to the run that is stored there. Choose another output.")
+    # Naming a file is leave to replace it, but a table of labels is hours of work, and its name an easy slip.
+    if suffix in (".csv", ".json") and path.is_file() and re.search(rb"[,;\t:].*\S", _start(path), re.DOTALL):
+        require_ours(path, "output")
+        if _start(path).startswith(b"path,label,"):  # the user may have corrected these
+            raise EvenmixError(f"{path} holds labels. Choose another output, or delete it.")
+
+
+def require_ours(path: Path, what: str) -> None:
+    """Refuse to replace a file that evenmix did not write."""
+    if path.exists() and not _OURS.match(_start(path)):
+        raise EvenmixError(
+            f"{path} exists, and is not a result of evenmix's. Choose another {what}, or delete it."
+        )
+
+
+def _start(path: Path) -> bytes:
+    with explaining_failure(f"replace {path}"), path.open("rb") as file:
+        return file.read(1024)
 
 
 def make_room(run: Path) -> None:

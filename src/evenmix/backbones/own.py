@@ -3,7 +3,7 @@
 import copy
 import inspect
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
@@ -70,7 +70,8 @@ def name_of(module: nn.Module, side: int) -> str:
 
 def _shapes(builder: str) -> list[torch.Size]:
     """Without making the weights, of which some siblings have gigabytes."""
-    with register_module_parameter_registration_hook(lambda _, __, weight: nn.Parameter(weight.to("meta"))):
+    to_meta: Any = lambda module, name, weight: nn.Parameter(weight.to("meta"))  # noqa: E731
+    with register_module_parameter_registration_hook(to_meta):
         network = models.get_model(builder, weights=None)
     return [tensor.shape for tensor in _without_classifier(network).state_dict().values()]
 

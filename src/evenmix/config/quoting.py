@@ -15,8 +15,12 @@ from evenmix.errors import EvenmixError
 
 PLACES = ("root", "test", "split_from", "pictures")  # the keys of `data` that name a place on disk
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
-TEXT_KEYS = {*(f"data.{key}" for key in (*PLACES, "group", "pattern")), "resume", *FOLDER_KEYS}
-NAME_KEYS = re.compile(r"data\.(merge|exclude|columns)(\..*)?|model\.(backbones|weights)")
+TEXT_KEYS = {
+    *(f"data.{key}" for key in (*PLACES, "group", "pattern", "table", "unmarked")),
+    "resume",
+    *FOLDER_KEYS,
+}
+NAME_KEYS = re.compile(r"data\.(merge|exclude|keep|columns)(\..*)?|model\.(backbones|weights)")
 QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*\""""  # a quote inside is doubled; a backslash is only itself
 
 

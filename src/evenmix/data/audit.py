@@ -44,6 +44,9 @@ class Audit:
     description: str = ""  # the layout that was found
     unreadable: list[tuple[str, str]] = field(default_factory=list)  # name and reason; not in the PictureSet
     unreadable_classes: list[str] = field(default_factory=list)  # with no readable picture
+    untrained: dict[str, int] = field(
+        default_factory=dict
+    )  # left out: pictures of classes that are all held out
 
     @property
     def class_counts(self) -> dict[str, int]:
@@ -79,6 +82,11 @@ class Audit:
                 f"Only copies were grouped, not look-alikes: {self.why_only_copies}. If several pictures show the "
                 "same thing, the score is too high."
             )
+        if self.untrained:
+            classes = listed([f"{name} ({count:,})" for name, count in self.untrained.items()])
+            caveats.append(
+                f"Left out of the model and the score, since no training picture shows them: {classes}."
+            )
         if self.passed_over:
             caveats.append(
                 f"Pictures are not grouped by {' or '.join(self.passed_over)}, since a class would have too few "
@@ -100,6 +108,21 @@ class Audit:
                 "pictures show, and fail on new ones. Collect and save all classes the same way."
             )
         return caveats
+
+    @property
+    def repeating_classes(self) -> list[str]:
+        """Those that are mostly the files of several others again, as a folder of favourites is."""
+        shared: dict[str, list[set[str]]] = defaultdict(list)
+        for members in self.exact_duplicates:
+            labels = {self.labels[index] for index in members}
+            for label in labels if len(labels) > 1 else ():
+                shared[label].append(labels - {label})
+        counts = self.class_counts
+        return [
+            name
+            for name, others in shared.items()
+            if 2 * len(others) > counts[name] > 4 and len(set().union(*others)) > 1
+        ]
 
     def notes(self, training: Mapping[str, int] | None = None) -> list[str]:
         """The findings in sentences. `training` has the pictures per class of a run's training part."""

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from evenmix.errors import EvenmixError, require
 
 LAYOUTS = ("auto", "folders", "top", "leaf", "names", "table")
 FALLBACKS = ("weather", "food", "synthetic")
 NO_GROUPS = "none"  # as data.group: infer none
+NO_TABLE = "none"  # as data.table: take no labels from tables
 USUAL_SPLIT = (0.7, 0.1, 0.2)
 MAX_SIZE = 4096  # pixels a side
 
@@ -29,6 +31,14 @@ class DataOptions:
     pictures: str | None = None  # the folder or archive of a table's pictures, if they are not beside it
     columns: dict[str, str] = field(default_factory=dict)  # file, label or part: its heading in a table
     group_similar: bool = True  # keep look-alikes in one part, and not only copies
+    table: str | None = None  # the file, or file#sheet, with the labels, where a folder has several; or none
+    unmarked: str | None = None  # the class of a row of zeros, in a table with a column for each class
+    keep: list[str] = field(
+        default_factory=list
+    )  # labels that are classes though they look like none; masks; or *
+    levels: Any = (
+        "auto"  # black and white in pictures of over 8 bits: auto, [black, white], or null for their own
+    )
 
     def __post_init__(self) -> None:
         require(1 <= self.size <= MAX_SIZE, "data.size", self.size, f"from 1 to {MAX_SIZE} pixels")
@@ -45,6 +55,12 @@ class DataOptions:
             )
         if unknown := self.columns.keys() - {"file", "label", "part"}:
             raise EvenmixError(f"data.columns takes file, label and part, not {min(unknown)}.")
+        is_pair = (
+            isinstance(self.levels, list)
+            and [isinstance(one, int | float) for one in self.levels] == [True] * 2
+        )
+        is_valid = self.levels[0] < self.levels[1] if is_pair else self.levels in ("auto", "each", None)
+        require(is_valid, "data.levels", self.levels, "auto, each, or black and white as [0,4095]")
         _check_fractions(self.split)
 
 

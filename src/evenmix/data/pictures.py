@@ -1,8 +1,9 @@
 """From the `data.*` settings to decoded, audited pictures."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from itertools import count
 from pathlib import Path
@@ -19,11 +20,13 @@ from evenmix.data.groups.partitions import count_groups
 from evenmix.data.groups.signatures import Signatures, concatenate_ids
 from evenmix.data.groups.stated import find_ids
 from evenmix.data.options import NO_GROUPS, DataOptions
+from evenmix.data.pixels.depth import Levels
 from evenmix.data.pixels.store import decode_files
 from evenmix.data.rows import Rows
 from evenmix.data.sources.downloads import fetch_published
 from evenmix.data.sources.find import find_pictures
-from evenmix.data.sources.listing import Listing
+from evenmix.data.sources.reading import Listing
+from evenmix.data.sources.strays import keeps, to_keep
 from evenmix.data.synthetic import draw_sample
 from evenmix.errors import EvenmixError
 
@@ -46,6 +49,8 @@ class PictureSet:
     pixels: Rows  # pixels[indices] is uint8 [n, size, size, 3]
     signatures: Signatures
     audit: Audit
+    keys: list[str] = field(default_factory=list)  # that name the pixels in the cache
+    levels: Levels = None  # black and white, for pictures of more than 8 bits
 
     def __len__(self) -> int:
         return len(self.names)
@@ -73,18 +78,29 @@ class _Entry(NamedTuple):
 
 
 def load_pictures(
-    options: DataOptions, classes: Sequence[str] | None = None, weights: Sequence[str] = ()
+    options: DataOptions,
+    classes: Sequence[str] | None = None,
+    weights: Sequence[str] = (),
+    pooled: bool = False,
 ) -> PictureSet:
     """Pictures fit to train or test on. With `classes`, a trained model's, labels are matched by name.
 
-    `weights` are the user's own files, among which may be those that find look-alikes.
+    `weights` are the user's own files, among which may be those that find look-alikes. `pooled` is for folds,
+    which divide given parts anew.
     """
-    pictures = inspect_pictures(options, classes, weights)
+    pictures = inspect_pictures(options, classes, weights, pooled)
     examples = pictures.audit.examples()
     if obstacle := pictures.audit.obstacle:
         raise EvenmixError(
             f"{obstacle}: {listed(examples['Unreadable files'], 5)}. Repair or remove the files, "
             "which evenmix audit lists, or use data.exclude for a class."
+        )
+    if classes is None and (
+        repeating := [name for name in pictures.audit.repeating_classes if not keeps(options.keep, name)]
+    ):
+        raise EvenmixError(
+            f"Most files of {listed(repeating)} are in other classes too, and a picture has one label. Leave out the "
+            f"folders that only repeat others, as with {to_keep(repeating, 'exclude')}, or set {to_keep(repeating)}."
         )
     for note in pictures.audit.notes():
         logger.info(note)
@@ -97,17 +113,24 @@ def load_pictures(
 
 
 def inspect_pictures(
-    options: DataOptions, classes: Sequence[str] | None = None, weights: Sequence[str] = ()
+    options: DataOptions,
+    classes: Sequence[str] | None = None,
+    weights: Sequence[str] = (),
+    pooled: bool = False,
 ) -> PictureSet:
     """Find, decode, group and audit, however few of the files are readable."""
-    listings = [find_pictures(source, options) for source in filter(None, [_root(options), options.test])]
+    listings = [find_pictures(_root(options), options, classes or ())]
+    if options.test:
+        listings.append(find_pictures(options.test, options, classes or set(listings[0].labels)))
     description = ". Test set: ".join(listing.description for listing in listings)
     logger.info(description)
     entries = _relabel(_entries(*listings), options, must_match=classes is None)
+    untrained = {} if classes or pooled else _only_held_out(entries)
+    entries = [entry for entry in entries if entry.label not in untrained]
     found = {entry.label for entry in entries}
     classes = _check_classes(found, classes)
 
-    decoded = decode_files([entry.file for entry in entries], options.size)
+    decoded = decode_files([entry.file for entry in entries], options.size, options.levels)
     unreadable = [(entries[i].name, reason) for i, reason in sorted(decoded.unreadable.items())]
     readable = [entry for i, entry in enumerate(entries) if i not in decoded.unreadable]
 
@@ -140,9 +163,12 @@ def inspect_pictures(
         digests=decoded.digests,
         pixels=decoded.pixels,
         signatures=signatures,
+        keys=decoded.keys,
+        levels=decoded.levels,
         audit=replace(
             audit,
             description=description,
+            untrained=untrained,
             unreadable=unreadable,
             unreadable_classes=sorted(found - set(audit.labels)),
             why_only_copies=why_only_copies if signatures.appearances is None and readable else None,
@@ -203,6 +229,15 @@ def _relabel(entries: list[_Entry], options: DataOptions, must_match: bool) -> l
             f"data.exclude leaves out {len(entries) - len(kept)} pictures: {listed(sorted(dropped))}."
         )
     return [entry._replace(label=renamed[entry.label]) if entry.label in renamed else entry for entry in kept]
+
+
+def _only_held_out(entries: list[_Entry]) -> dict[str, int]:
+    """Classes that the given parts leave no training picture, unless that looks like a slip."""
+    trained = {entry.label for entry in entries if entry.part in (None, "train")}
+    held_out = Counter(entry.label for entry in entries if entry.part in ("val", "test"))
+    untrained = {label: count for label, count in held_out.items() if label not in trained}
+    is_misspelt = any(get_close_matches(label, trained - held_out.keys(), cutoff=0.8) for label in untrained)
+    return {} if is_misspelt or 2 * sum(untrained.values()) > held_out.total() else untrained
 
 
 def _check_classes(found: set[str], known: Sequence[str] | None) -> list[str]:

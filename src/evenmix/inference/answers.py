@@ -86,7 +86,7 @@ def predict(predictor: "Predictor", sources: Iterable[Source], threshold: float)
     count = unreadable = 0
 
     def decode(source: Source) -> np.ndarray:
-        return read_picture(source.content, predictor.size)
+        return read_picture(source.content, predictor.size, predictor.network.blueprint.levels)
 
     def decoded_at_once(source: Source) -> Source:
         """The caller may reuse a picture in memory, as a video reader does its frame."""

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evenmix.files import explaining_failure
+from evenmix.run_folder import File
 
 MAX_NAME_BYTES = 200  # file systems take 255; the rest is for a number and the extension
 # What some system forbids in a name, would hide, or takes for a device.
@@ -18,6 +19,7 @@ _UNSAFE = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^[. ]|[. ]$|^(?=(con|prn|aux|nul|co
 
 class ClassFolders:
     def __init__(self, root: Path, classes: Sequence[str]) -> None:
+        self._root, self._is_new = root, not any(root.glob("*"))
         self._folders: dict[str, Path] = {}
         self._tried: Counter[Path] = Counter()  # how many numbered forms of each wanted name are used up
         taken = set()
@@ -33,6 +35,9 @@ class ClassFolders:
         wanted = self._folders[label] / file.name
         with explaining_failure(f"copy to {wanted}"):
             wanted.parent.mkdir(parents=True, exist_ok=True)
+            if self._is_new:  # so that a search for pictures above it passes over these
+                (self._root / File.COPIES_MARK).touch()
+                self._is_new = False
             while True:
                 self._tried[wanted] += 1
                 target = wanted.with_name(_numbered(_cut(file.stem), self._tried[wanted]) + file.suffix)

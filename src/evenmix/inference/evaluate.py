@@ -26,7 +26,7 @@ from evenmix.results.findings import Findings, Predictions
 from evenmix.results.metrics import describe_test
 from evenmix.results.predictions import write_predictions
 from evenmix.results.report import write_results
-from evenmix.run_folder import File, read_config, read_metrics
+from evenmix.run_folder import File, read_config, read_metrics, require_ours, write_roots
 
 logger = logging.getLogger(__name__)
 
@@ -61,10 +61,15 @@ def evaluate(
         raise EvenmixError(f"{output} holds a run's own results. Choose another output folder.")
     if output.is_file():
         raise EvenmixError(f"The output {output} is a file. Name a folder, for the report and its tables.")
+    for name in (File.REPORT, File.METRICS, File.PREDICTIONS, File.SOURCES):
+        require_ours(output / name, "output folder")
+    if any((output / File.FIGURES).glob("*.png")) and not (output / File.PREDICTIONS).exists():
+        raise EvenmixError(f"{output / File.FIGURES} holds pictures of yours. Choose another output folder.")
     origin = read_origin(run)
     as_trained = replace(
         options,
         size=predictor.size,
+        levels=predictor.network.blueprint.levels if options.levels == "auto" else options.levels,
         merge=options.merge or origin.merge,
         exclude=origin.exclude + options.exclude,
         group=options.group or _if_it_applies(origin.group, options),
@@ -90,6 +95,7 @@ def evaluate(
         "describes": describes,
         "command": _command(run, options, part, predictor.hardware.precision),
     }
+    write_roots(output, pictures.roots)
     write_predictions(output / File.PREDICTIONS, pictures, test)
     write_results(output, Findings(pictures, test, metrics, predictor.network.activation_maps), None, started)
     logger.info(f"The report is in {output / File.REPORT}")
@@ -168,6 +174,7 @@ def _command(run: Path, options: DataOptions, part: str | None, precision: str) 
         *(("column", f"{role}={heading}") for role, heading in options.columns.items()),
         *(("exclude", name) for name in options.exclude),
     ]
+    settings = [f"data.{key}={value}" for key in ("table", "unmarked") if (value := getattr(options, key))]
     data = str(options.root)
     words = ["evenmix", "evaluate", str(run), public_form(data) if is_url(data) else data]
-    return shlex.join([*words, *(f"--{key}={value}" for key, value in flags if value)])
+    return shlex.join([*words, *settings, *(f"--{key}={value}" for key, value in flags if value)])

@@ -62,7 +62,10 @@ def _convert(network: Network) -> bytes:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.model.metadata_props.update(
-        format=str(FORMAT), classes=json.dumps(blueprint.classes), size=str(blueprint.size)
+        format=str(FORMAT),
+        classes=json.dumps(blueprint.classes),
+        levels=json.dumps(blueprint.levels),
+        size=str(blueprint.size),
     )
     return program.model_proto.SerializeToString()
 

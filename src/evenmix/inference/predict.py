@@ -13,7 +13,7 @@ from rich.cells import cell_len, set_cell_size
 
 from evenmix.console import counted, listed, printable, progress_bar, shortened
 from evenmix.errors import EvenmixError
-from evenmix.files import stream_csv, write_csv
+from evenmix.files import stream_csv, user_path, write_csv
 from evenmix.inference.answers import Prediction, check_threshold, list_sources, predict, unsure_name
 from evenmix.inference.class_folders import ClassFolders
 from evenmix.results.predictions import DECIMALS, prediction_header, prediction_rows
@@ -42,6 +42,13 @@ def predict_command(
         check_output(output, ".csv")
     sources = list(list_sources(pictures))
 
+    if copy_to and not any(user_path(one).resolve().is_relative_to(copy_to.resolve()) for one in pictures):
+        copies = copy_to.resolve()  # of an earlier command, if they lie among the pictures
+        sources = [
+            one
+            for one in sources
+            if not (isinstance(one.content, Path) and one.content.is_relative_to(copies))
+        ]
     predictor = load()
     classes = predictor.classes
     answers = [*classes, unsure_name(classes)]

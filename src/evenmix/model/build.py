@@ -10,6 +10,7 @@ from torch import nn
 from evenmix.backbones.own import name_of
 from evenmix.backbones.zoo import fetch_weights
 from evenmix.data.pictures import PictureSet
+from evenmix.data.pixels.depth import Levels
 from evenmix.errors import EvenmixError
 from evenmix.files import user_path
 from evenmix.model.heads import head_named
@@ -25,13 +26,14 @@ def new_network(
     size: int,
     seed: int,
     backbone: nn.Module | None = None,
+    levels: Levels = None,
 ) -> Network:
     """With a random head. The user's own `backbone` takes the place of `options.backbones`."""
     deep = head_named(options.head).READS_DEEP
     with torch.random.fork_rng(devices=[]):
         names = list(options.backbones) if backbone is None else [name_of(backbone, size)]
         layers = options.layers_per_stage if deep else 1
-        blueprint = Blueprint(names, deep, size, list(classes), prior.tolist(), layers)
+        blueprint = Blueprint(names, deep, size, list(classes), prior.tolist(), layers, levels)
         torch.default_generator.manual_seed(seed)
         network = Network(blueprint, find_weights(options) if backbone is None else [backbone])
     is_tapped = any(any(part.taps) for part in network.parts)

@@ -74,7 +74,9 @@ class Classifier(LightningModule):
             model, backbone = None, model
         model, loss, pictures = model or ModelOptions(), loss or BalancedSoftmax(), data.pictures
         prior = model_prior(aim, loss, data.counts, data.sampled)
-        network = new_network(model, pictures.classes, prior, pictures.pixels.shape[1], data.seed, backbone)
+        network = new_network(
+            model, pictures.classes, prior, pictures.pixels.shape[1], data.seed, backbone, pictures.levels
+        )
         predictor = Predictor(network, choose_hardware(), cached=True)
         start_head(model.head, predictor, pictures, data.split.train, data.seed)
         return cls(network, model, loss, optim or OptimOptions(), data.sampled.tolist())

@@ -1,7 +1,7 @@
 """The one network: backbones, a pooled read-out and a linear head."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 from typing import Self
@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from evenmix.backbones.backbone import Backbone
 from evenmix.data.options import MAX_SIZE
+from evenmix.data.pixels.depth import Levels
 
 MAP_SIDE = 28  # of a class activation map
 
@@ -32,6 +33,7 @@ class Blueprint:
     classes: list[str]
     prior: list[float]  # the class shares that the probabilities are calibrated for
     layers_per_stage: int = 1  # of a ResNet that are read, if `deep`
+    levels: Levels = field(default=None, compare=False)  # black and white in pictures of more than 8 bits
 
     def __post_init__(self) -> None:
         names = (

@@ -80,6 +80,6 @@ class Predictor:
         settings = backbone.name, backbone.deep, backbone.taps, self.size, device, precision
         key = ascii((READOUT_VERSION, DECODER_VERSION, weights.hexdigest(), settings))
         return RowStore("features", key, [backbone.width], np.float32).rows(
-            [pictures.digests[index] for index in indices],
+            [pictures.keys[index] for index in indices],
             lambda missing: frozen.in_batches(read, indices[missing], title),
         )

@@ -10,7 +10,7 @@ from evenmix.data.pictures import PictureSet, inspect_pictures
 from evenmix.results.findings import smallest_classes
 from evenmix.results.pages import render_page
 from evenmix.results.summary import Counts, show_audit
-from evenmix.run_folder import check_output, new_output_folder
+from evenmix.run_folder import check_output, new_output_folder, require_ours
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +20,7 @@ def audit_command(options: DataOptions, output: Path | None) -> None:
     page = output.parent / f"{output.stem}.html"
     check_output(output, ".json")
     check_output(page, ".html")
+    require_ours(page, "output")
     pictures = inspect_pictures(options)
     show_audit(pictures)
     formats.FIRST.write(output, pictures.audit.to_json())

@@ -52,15 +52,10 @@ HYDRAS_SWITCHES = (
 )
 # What may differ when a run is resumed: where things are and who watches, not what is computed.
 MOVABLE = (
-    *(
-        "data.root",
-        "data.test",
-        "data.pictures",
-        "model.weights",
-        "checkpoint.every_n_steps",
-        "checkpoint.keep",
-    ),
-    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", *OBJECTS),
+    *("data.root", "data.test", "data.pictures", "model.weights"),
+    *("data.layout", "data.table", "data.columns", "data.unmarked"),  # to read the same labels as before
+    *("checkpoint.every_n_steps", "checkpoint.keep", "trainer.accelerator", "trainer.devices"),
+    *("trainer.num_nodes", *OBJECTS),
 )
 _command: list[str] = []  # the overrides as they were typed, which a single run stores
 
@@ -162,7 +157,7 @@ def _job(composed: DictConfig, folder: Path, typed: Sequence[str]) -> None:
 
 def _stored_settings(folder: Path, composed: DictConfig) -> tuple[Config, str]:
     """And the command that started the run. The objects that they name are never made: it may be a stranger's."""
-    typed = typed_keys().keys() - {"resume"}
+    typed = {".".join(key.split(".")[:2]) for key in typed_keys()} - {"resume"}
     if Path(HydraConfig.get().runtime.output_dir).resolve() != folder.resolve() and folder.is_dir():
         typed.add("hydra.run.dir")
     if fixed := [key for key in typed if key not in MOVABLE and not key.lstrip("~").startswith(OBJECTS)]:

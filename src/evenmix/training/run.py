@@ -54,7 +54,7 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
     loggers, _, _ = Loggers(config, folder, is_writer), own_callbacks(config), own_transform(config)
 
     # Find, decode, group and split. A resumed run keeps the split that it stored.
-    pictures = load_pictures(config.data, weights=config.model.weights)
+    pictures = load_pictures(config.data, weights=config.model.weights, pooled=isinstance(config.folds, int))
     if is_resumed := (folder / File.DATA_DIGEST).exists() and (folder / File.SPLIT_RECORD).exists():
         pictures, splits = stored_splits(folder, pictures, config.data.split, config.seed)
     else:
@@ -195,7 +195,12 @@ class Fitter:
     def _untrained(self, head: str, prior: np.ndarray, indices: np.ndarray) -> Fitted:
         config, pictures = self.config, self.pictures
         network = new_network(
-            replace(config.model, head=head), pictures.classes, prior, config.data.size, config.seed
+            replace(config.model, head=head),
+            pictures.classes,
+            prior,
+            config.data.size,
+            config.seed,
+            levels=pictures.levels,
         )
         found = start_head(
             head, Predictor(network, self.hardware, cached=True), pictures, indices, config.seed

@@ -10,9 +10,8 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from evenmix.data.groups.partitions import connect, count_groups, equal_pairs
-from evenmix.data.sources.folders import HOLDER
-from evenmix.data.sources.listing import Listing
-from evenmix.data.sources.naming import NUMBERED_UNIT, SUBJECT, UNIT, folded, part_named
+from evenmix.data.sources.naming import HOLDER, NUMBERED_UNIT, SUBJECT, UNIT, folded, part_named
+from evenmix.data.sources.reading import Listing
 from evenmix.data.sources.scan import picture_stem
 
 CHOSEN = "data.group"  # the source that the user named, or a column headed "group"

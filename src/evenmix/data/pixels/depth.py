@@ -1,65 +1,80 @@
-"""Samples of other than 8 bits, which Pillow's own conversion clips or cuts short."""
+"""Bringing samples of more than 8 bits down to 8, by the levels that are black and white.
 
-import re
-from collections.abc import Callable
+Levels are a pair for a whole set, so that brightness can tell classes apart. With None, a picture gets its own.
+EACH is the rule of the models that evenmix 0.3 and earlier saved: a picture's own, by its extreme samples.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageFile
+
+EACH: Literal["each"] = "each"
+Levels = Sequence[float] | Literal["each"] | None
 
 
-def load(image: ImageFile.ImageFile, reopen: Callable[[], ImageFile.ImageFile]) -> Image.Image:
-    """Decode a freshly opened file, making up for what Pillow loses when it unpacks to 8 bits."""
-    arguments = image.tile[0].args if image.tile else None
-    packing = str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
-    image.load()
-    if packing in ("L;2", "L;4") and "transparency" in image.info:  # the greys are scaled, their key is not
-        top = 2 ** int(packing[-1]) - 1
-        image.info["transparency"] = (image.info["transparency"] & top) * 255 // top
-    if re.fullmatch(r"RGB[AX]?;16[BLN]", packing) and (high := np.array(image))[..., :3].max() < 64:
-        # Pillow kept the high bytes, which are nearly empty. The other byte order gives the low ones.
-        swapped, low = packing[:-1] + ("L" if packing.endswith("B") else "B"), reopen()
-        low.tile = [
-            tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
-            for tile in low.tile
-        ]
-        high[..., :3] = _scale(high[..., :3].astype(np.uint16) << 8 | np.asarray(low)[..., :3])
-        image.paste(Image.fromarray(high))
-    elif packing == "RGB;16B" and "transparency" in image.info:
-        image.info["transparency"] = tuple(value >> 8 for value in image.info["transparency"])
-    return image
-
-
-def to_eight_bits(image: Image.Image) -> Image.Image:
-    if not image.mode.startswith(("I", "F")):
-        return image
-    samples = np.asarray(image)
-    grey = _scale(samples)
-    if "transparency" in image.info:
-        grey[samples == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
-
-
-def from_array(samples: np.ndarray) -> Image.Image:
-    if samples.ndim == 3 and samples.shape[2] == 1:
-        samples = samples[..., 0]
-    if samples.shape[2:] not in [(), (2,), (3,), (4,)] or samples.ndim < 2 or not samples.size:
-        raise ValueError(f"an array of shape {samples.shape} is not [height, width] or [height, width, 3]")
-    is_bytes = (
-        samples.dtype.kind in "iu"
-        and samples.dtype != np.uint16
-        and 0 <= samples.min() <= samples.max() < 256
+def to_eight_bits(samples: np.ndarray, levels: Levels) -> np.ndarray:
+    is_float = samples.dtype.kind in "fb"
+    if isinstance(levels, str):
+        values = np.nan_to_num(samples.astype(np.float32), posinf=0, neginf=0)
+        return _scaled(values, *_own_levels(float(values.min()), float(values.max()), is_float))
+    # Floats from 0 to 1 and a sensor's counts have no common scale.
+    if (
+        levels is None
+        or (levels[1] <= 2 and not is_float)
+        or (levels[1] >= 255 and is_float and value_range(samples)[1] <= 1)
+    ):
+        low, high = np.nan_to_num(value_range(samples))
+        levels = _own_levels(low, high, is_float)
+    return _scaled(
+        np.nan_to_num(samples.astype(np.float32), nan=levels[0], posinf=levels[1], neginf=levels[0]), *levels
     )
-    return Image.fromarray(samples.astype(np.uint8) if is_bytes else _scale(samples))
 
 
-def _scale(samples: np.ndarray) -> np.ndarray:
+def value_range(samples: np.ndarray) -> tuple[float, float]:
+    """The darkest and brightest values but for hot pixels and no-data values. NaN if there are none."""
+    values = samples.astype(np.float32)
+    values[~np.isfinite(values) | (np.abs(values) > 1e30)] = np.nan
+    if np.isnan(values).all():
+        return math.nan, math.nan
+    low, high = np.nanmin(values), np.nanmax(values)
+    if (inner := values[(low < values) & (values < high)]).size and (span := np.ptp(inner)):
+        for end, gap in ((low, inner.min() - low), (high, high - inner.max())):
+            if gap > 2 * span:  # one value, far from all others, such as -9999
+                values[values == end] = np.nan
+    # What does not fill two by two pixels is a fault of the sensor.
+    blocks = np.stack([values[:-1, :-1], values[1:, :-1], values[:-1, 1:], values[1:, 1:]])
+    darkest, brightest = blocks.max(axis=0), blocks.min(axis=0)
+    if np.isnan(darkest).all() or np.nanmin(darkest) >= np.nanmax(brightest):
+        return float(np.nanmin(values)), float(np.nanmax(values))
+    return float(np.nanmin(darkest)), float(np.nanmax(brightest))
+
+
+def levels_of_set(ranges: np.ndarray) -> list[float]:
+    """From each picture's `value_range`, [n, 2]. They are round numbers, which a few more pictures do not move."""
+    ranges = (
+        ranges[ranges[:, 0] < ranges[:, 1]] if (ranges[:, 0] < ranges[:, 1]).any() else np.nan_to_num(ranges)
+    )
+    low, high = (
+        np.quantile(ranges[:, 0], 0.01, method="higher"),
+        np.quantile(ranges[:, 1], 0.99, method="lower"),
+    )
+    if 0 < high / 2 >= low >= -high / 20 or low == high:
+        white = 2.0 ** math.ceil(math.log2(abs(high) or 1) - 0.02)
+        return [0.0, white - (white >= 256)]
+    step = 2.0 ** math.ceil(math.log2(high - low)) / 8  # as in heights or temperatures, zero is no black
+    return [math.floor(low / step) * step, math.ceil(high / step) * step]
+
+
+def _own_levels(low: float, high: float, is_float: bool) -> tuple[float, float]:
     """Sensors put 10, 12 or 14 bits in 16-bit files, so white is the top of the least even depth used."""
-    values = np.nan_to_num(samples.astype(np.float32), posinf=0, neginf=0)
-    black, brightest = min(float(values.min()), 0), float(values.max())
-    if black < 0:
-        white = max(brightest, black + 1e-6)
-    elif brightest < 256 and samples.dtype.kind in "fb":
-        white = 1 if brightest < 2 else 255
-    else:
-        white = 4 ** max((int(brightest).bit_length() + 1) // 2, 1) - 1
-    return np.rint((values - black) * (255 / (white - black))).clip(0, 255).astype(np.uint8)
+    if low < 0:
+        return low, max(high, low + 1e-6)
+    if high < 256 and is_float:
+        return 0, 1 if high < 2 else 255
+    return 0, 4 ** max((int(high).bit_length() + 1) // 2, 1) - 1
+
+
+def _scaled(values: np.ndarray, black: float, white: float) -> np.ndarray:
+    return np.rint((values.clip(black, white) - black) * (255 / (white - black))).astype(np.uint8)

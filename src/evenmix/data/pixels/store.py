@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -16,14 +16,17 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from evenmix.console import progress_bar
 from evenmix.data.pixels.canvas import turned_photo
-from evenmix.data.pixels.decode import UnreadablePicture, open_picture, read_header, squash
+from evenmix.data.pixels.decode import UnreadablePicture, open_picture, read_picture, squash
+from evenmix.data.pixels.depth import EACH, Levels, levels_of_set
 from evenmix.data.rows import Rows, RowStore
 
-DECODER_VERSION = "1"  # change it whenever a file would give other pixels
+DECODER_VERSION = "2"  # change it whenever a file would give other pixels
 THUMBNAIL_SIDE, PREVIEW_SIDE, SQUARE_SIDE = 32, 96, 48
 # These three always come from the decoding for this size, so that no split depends on `data.size`.
 THUMBNAIL_SOURCE_SIZE = 224
-HEADER = np.dtype([("width", "<i4"), ("height", "<i4"), ("format", "S8")])
+HEADER = np.dtype(
+    [("width", "<i4"), ("height", "<i4"), ("format", "S8"), ("is_deep", "?"), ("range", "<f8", 2)]
+)
 SETTLING_NS = 2 * 10**9  # a file younger than the coarsest file clock can change and keep its time
 BATCH_BYTES = 40 * 10**6
 MAX_THREADS = 16
@@ -41,16 +44,21 @@ class Decoded:
     previews: Rows
     squares: Rows  # the middle of each preview, unsquashed and grey
     headers: Rows  # of the type HEADER
+    keys: list[str]  # that name the pixels: the digest, with the levels where those matter
+    levels: Levels  # of the pictures with more than 8 bits
 
 
-def decode_files(files: Sequence[Path], size: int) -> Decoded:
+def decode_files(files: Sequence[Path], size: int, levels: Levels | Literal["auto"] = "auto") -> Decoded:
+    """Grouping sees each picture by its own levels, which no setting changes."""
     digests, unreadable = _digest_files(files)
+    own: Levels = EACH if levels == EACH else None
+    version = f"{DECODER_VERSION} {own}"
     stores = [
-        RowStore("pixels", DECODER_VERSION, (size, size, 3), np.uint8),
-        RowStore("thumbnails", DECODER_VERSION, (THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3), np.uint8),
-        RowStore("previews", DECODER_VERSION, (PREVIEW_SIDE, PREVIEW_SIDE, 3), np.uint8),
-        RowStore("squares", DECODER_VERSION, (SQUARE_SIDE, SQUARE_SIDE), np.uint8),
-        RowStore("headers", DECODER_VERSION, (), HEADER),
+        RowStore("pixels", version, (size, size, 3), np.uint8),
+        RowStore("thumbnails", version, (THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3), np.uint8),
+        RowStore("previews", version, (PREVIEW_SIDE, PREVIEW_SIDE, 3), np.uint8),
+        RowStore("squares", version, (SQUARE_SIDE, SQUARE_SIDE), np.uint8),
+        RowStore("headers", version, (), HEADER),
     ]
     file_of = {digest: files[i] for i, digest in digests.items()}
     distinct = list(file_of)
@@ -59,8 +67,8 @@ def decode_files(files: Sequence[Path], size: int) -> Decoded:
 
     def decode(digest: str) -> tuple[np.ndarray, ...]:
         sizes = [size, THUMBNAIL_SOURCE_SIZE] if digest in undescribed else [size]
-        image, *source = open_picture(file_of[digest], sizes)
-        rows = squash(image, size), *(_small_forms(file_of[digest], *source) if source else ())
+        image, *source = open_picture(file_of[digest], sizes, own)
+        rows = squash(image, size), *(_small_forms(*source) if source else ())
         if _digest(file_of[digest]) != digest:
             raise UnreadablePicture("it changed while it was being read")
         return rows
@@ -75,10 +83,30 @@ def decode_files(files: Sequence[Path], size: int) -> Decoded:
 
     unreadable |= {i: failures[digest] for i, digest in digests.items() if digest in failures}
     readable = [digests[i] for i in range(len(files)) if i not in unreadable]
-    return Decoded(unreadable, readable, *(store.view(readable) for store in stores))
+    thumbnails, previews, squares, headers = (store.view(readable) for store in stores[1:])
+    is_deep = headers[:]["is_deep"]
+    if levels == "auto":
+        levels = levels_of_set(headers[:]["range"][is_deep]) if is_deep.any() else None
+    keys = [
+        f"{digest} {levels}" if deep and levels else digest
+        for digest, deep in zip(readable, is_deep, strict=True)
+    ]
+
+    def with_levels(missing: list[int]) -> Iterator[np.ndarray]:
+        for batch in in_threads(
+            lambda i: read_picture(file_of[readable[i]], size, levels), missing, batch_size
+        ):
+            if errors := [
+                f"{file_of[readable[i]]}: {one}" for i, one in batch if isinstance(one, UnreadablePicture)
+            ]:
+                raise UnreadablePicture(f"Cannot read {errors[0]}")
+            yield np.array([pixels for _, pixels in batch])
+
+    pixels = stores[0].rows(keys, with_levels) if is_deep.any() else stores[0].view(keys)
+    return Decoded(unreadable, readable, pixels, thumbnails, previews, squares, headers, keys, levels)
 
 
-def _small_forms(file: Path, image: Image.Image) -> tuple[np.ndarray, ...]:
+def _small_forms(image: Image.Image) -> tuple[np.ndarray, ...]:
     """The thumbnail, the preview, the square and the header."""
     preview = squash(image, PREVIEW_SIDE)
     if photo := turned_photo(image, preview):
@@ -89,9 +117,10 @@ def _small_forms(file: Path, image: Image.Image) -> tuple[np.ndarray, ...]:
     square = (
         Image.fromarray(preview).convert("L").resize((SQUARE_SIDE,) * 2, Image.Resampling.BILINEAR, middle)
     )
-    file_format, stored = read_header(file)
+    file_format, stored = image.info["stored"]
     width, height = sorted(stored, reverse=image.width > image.height)  # as it is shown, upright
-    header = np.array((width, height, file_format), HEADER)
+    found_range = image.info.get("range")
+    header = np.array((width, height, file_format, bool(found_range), found_range or (0, 0)), HEADER)
     return squash(image, THUMBNAIL_SIDE), preview, np.asarray(square), header
 
 

@@ -73,7 +73,7 @@ def _is_zip(archive: Path) -> bool:
 
 
 def _fingerprint(archive: Path) -> str:
-    digest = xxhash.xxh3_128()
+    digest = xxhash.xxh3_128(b"2")  # change it whenever an archive would unpack otherwise
     if _is_zip(archive):  # its index has a checksum of every file, which spares reading them
         with zipfile.ZipFile(archive) as zipped:
             digest.update(ascii([(m.orig_filename, m.file_size, m.CRC) for m in zipped.infolist()]).encode())
@@ -167,12 +167,18 @@ class _Unpacker:
 
     def write(self, path: Path, content: IO[bytes]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
+        earlier = path.read_bytes() if path in self.written else None
         # "x" stops A.jpg from replacing a.jpg on a disk that ignores case.
-        with path.open("wb" if path in self.written else "xb") as file:
+        with path.open("xb" if earlier is None else "wb") as file:
             while chunk := content.read(CHUNK_BYTES):
                 self.bytes += len(chunk)
                 self.check_limits(self.files, self.bytes)
                 file.write(chunk)
+        if earlier is not None and earlier != path.read_bytes():
+            raise EvenmixError(
+                f"{self.archive} holds the name {path.relative_to(self.folder).as_posix()} twice, with different "
+                "content, so unpacking would lose pictures. Pack it again with a name of its own for each file."
+            )
         self.written.add(path)
 
     def check_limits(self, files: int, size: int) -> None:

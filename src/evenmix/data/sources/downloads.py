@@ -130,3 +130,5 @@ def _save(url: str, response: requests.Response, path: Path) -> None:
                 raise too_large
             file.write(chunk)
             bar.update(task, completed=-(-received // 2**20))
+    if received < expected and "Content-Encoding" not in response.headers:  # urllib3 1 does not check
+        raise DownloadError(url, "the connection broke off")

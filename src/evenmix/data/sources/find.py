@@ -1,16 +1,18 @@
 """From what the user names (a folder, table, archive or URL) to its pictures and their labels."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from evenmix.console import public_form
-from evenmix.data.options import NO_GROUPS, DataOptions
+from evenmix.data.options import NO_GROUPS, NO_TABLE, DataOptions
 from evenmix.data.sources.archives import is_archive, unpack
+from evenmix.data.sources.by_layout import layout_readings
+from evenmix.data.sources.by_table import named_table_readings, table_readings
 from evenmix.data.sources.downloads import download, is_url
-from evenmix.data.sources.layouts import label_pictures
-from evenmix.data.sources.listing import Draft, Listing
+from evenmix.data.sources.matching import PictureFolder
 from evenmix.data.sources.naming import extract
+from evenmix.data.sources.reading import Listing, Reading, noted
 from evenmix.data.sources.scan import (
     PICTURE_EXTENSIONS,
     TABLE_EXTENSIONS,
@@ -18,24 +20,85 @@ from evenmix.data.sources.scan import (
     scan,
     starts_like_picture,
 )
-from evenmix.data.sources.table_labels import from_table, from_tables_among, prefers_table
+from evenmix.data.sources.strays import settle_labels, without_derived
+from evenmix.data.sources.weighing import weigh
 from evenmix.errors import EvenmixError
 from evenmix.files import absolute_place
 
 
-def find_pictures(source: str | Path, options: DataOptions) -> Listing:
-    """List the labelled pictures of a folder, label table, archive or URL, without decoding any."""
-    path = _local(source)
+def find_pictures(source: str | Path, options: DataOptions, known: Collection[str] = ()) -> Listing:
+    """List the labelled pictures of a folder, label table, archive or URL. `known` classes are expected."""
+    path, keep, is_test = _local(source), [*options.keep, *known], str(source) == options.test
+    pictures = _folder(_local(options.pictures)) if options.pictures else None
+    notes: list[str] = []
     if path.is_file() and extension(path.name) in (*TABLE_EXTENSIONS, "txt"):
-        draft = from_table(path, _folder(_local(options.pictures)) if options.pictures else None, options)
+        readings = _chosen(named_table_readings(path, pictures, options), options, path, is_test)
     else:
-        draft = _from_folder(_folder(path), options)
-    if options.group and options.group != NO_GROUPS and not any(entry.group for entry in draft.entries):
-        _group_by_path(draft, options.group, required=str(source) != options.test)
-    if group_names := {entry.group for entry in draft.entries} - {None}:
-        draft.layout += f", in {len(group_names):,} groups"
-        draft.note("pictures in no group", [entry.name for entry in draft.entries if entry.group is None])
-    return draft.finish()
+        readings, notes = _folder_readings(_folder(path), pictures, options, keep, is_test)
+    reading = weigh(readings, known)
+    reading.notes += notes
+    if not reading.are_classes:
+        settle_labels(
+            reading, keep, [*options.exclude, *(old for olds in options.merge.values() for old in olds)]
+        )
+    if options.group and options.group != NO_GROUPS and not any(entry.group for entry in reading.entries):
+        _group_by_path(reading, options.group, required=not is_test)
+    return Listing.of(reading)
+
+
+def _folder_readings(
+    root: Path, pictures: Path | None, options: DataOptions, keep: list[str], is_test: bool
+) -> tuple[list[Reading], list[str]]:
+    """Those that the settings allow, and notes on what was left out before any was made."""
+    contents = scan(root)
+    by_folder, notes = without_derived(root, contents.by_folder, keep)
+    notes += (
+        [noted("folders that evenmix predict filled, left out", contents.own_output)]
+        if contents.own_output
+        else []
+    )
+    by_table: list[Reading] = []
+    if (
+        contents.tables
+        and options.layout in ("auto", "table")
+        and not options.pattern
+        and options.table != NO_TABLE
+    ):
+        folder = (
+            PictureFolder(pictures)
+            if pictures
+            else PictureFolder(root, [name for names in by_folder.values() for name in names])
+        )
+        by_table = _chosen(table_readings(root, contents.tables, folder, options), options, root, is_test)
+    if not (by_folder or pictures):
+        raise _no_pictures(root)
+    # With data.test, a setting for tables may be meant for the other source.
+    is_asked = (
+        options.layout == "table"
+        or options.table not in (None, NO_TABLE)
+        or "label" in options.columns
+        or pictures
+    )
+    if is_asked and by_table:
+        return by_table, notes
+    if options.layout == "table" or not by_folder or (is_asked and not options.test):
+        raise EvenmixError(
+            f"No table in {root} gives a file and a label, as data.layout=table, data.table, data.columns and "
+            "data.pictures need. Leave those out, or name the table itself."
+        )
+    return layout_readings(root, by_folder, options.layout, options.pattern, keep) + by_table, notes
+
+
+def _chosen(readings: list[Reading], options: DataOptions, place: Path, is_test: bool) -> list[Reading]:
+    """Those of the table or sheet that data.table names."""
+    if options.table in (None, NO_TABLE):
+        return readings
+    chosen = [
+        one for one in readings if any(options.table in (name, *name.split("#")) for name in one.tables)
+    ]
+    if not chosen and not is_test:
+        raise EvenmixError(f"{place} has no table of labels called {options.table}. Check data.table.")
+    return chosen or readings
 
 
 def list_pictures(source: str | Path) -> Iterator[tuple[str, Path]]:
@@ -52,16 +115,16 @@ def list_pictures(source: str | Path) -> Iterator[tuple[str, Path]]:
     return ((prefix + name, folder / name) for name in names)
 
 
-def _group_by_path(draft: Draft, expression: str, required: bool) -> None:
+def _group_by_path(reading: Reading, expression: str, required: bool) -> None:
     try:
-        groups = extract("data.group", expression, [entry.name for entry in draft.entries])
+        groups = extract("data.group", expression, [entry.name for entry in reading.entries])
     except EvenmixError:
         if required:
             raise
-        draft.notes.append("no groups")  # a separate test set need not have the column or the naming
+        reading.notes.append("no groups")  # a separate test set need not have the column or the naming
     else:
-        draft.entries = [
-            entry._replace(group=group) for entry, group in zip(draft.entries, groups, strict=True)
+        reading.entries = [
+            entry._replace(group=group) for entry, group in zip(reading.entries, groups, strict=True)
         ]
 
 
@@ -82,7 +145,7 @@ def _folder(path: Path) -> Path:
         return path
     if not is_archive(path):
         raise EvenmixError(
-            f"{path} is not a folder, a label table (CSV, TSV, Excel), a zip or a tar. Name one of these."
+            f"{path} is not a folder, a label table (CSV, Excel, JSON, Parquet), a zip or a tar. Name one of these."
         )
     return unpack(path).resolve()
 
@@ -91,37 +154,3 @@ def _no_pictures(place: str | Path) -> EvenmixError:
     return EvenmixError(
         f"{place} holds no pictures (JPEG, PNG, TIFF, WebP, HEIC, …). Name the folder or archive that does."
     )
-
-
-def _from_folder(root: Path, options: DataOptions) -> Draft:
-    contents = scan(root)
-    if not contents.pictures:
-        raise _no_pictures(root)
-    may_use_table = options.layout in ("auto", "table") and options.pattern is None
-    try:
-        by_table = from_tables_among(root, contents, options) if may_use_table else None
-    except EvenmixError as error:
-        raise EvenmixError(f"{error} To ignore tables, set data.layout=folders or names.") from error
-    if by_table is None and options.layout == "table":
-        raise EvenmixError(
-            f"No table in {root} gives a file and a label for its pictures. Set data.root to the table."
-        )
-    if by_table and options.layout == "table":
-        return by_table
-    try:
-        draft = label_pictures(root, contents.pictures, options.layout, options.pattern)
-    except EvenmixError as error:
-        if by_table:
-            return by_table
-        if contents.tables and may_use_table:
-            raise EvenmixError(
-                f"{error} If {root / contents.tables[0]} has the labels, set data.root to it."
-            ) from error
-        raise
-    if by_table and prefers_table(by_table, draft):
-        return by_table
-    ids = {entry.name: entry.ids for entry in by_table.entries if entry.ids} if by_table else {}
-    if ids:
-        draft.entries = [entry._replace(ids=ids.get(entry.name, ())) for entry in draft.entries]
-    draft.note(f"tables not used{' for labels' if ids else ''}", contents.tables)
-    return draft

@@ -4,17 +4,31 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
-from evenmix.data.sources.listing import Draft, Entry
-from evenmix.data.sources.naming import clean, part_named
+from evenmix.data.sources.columns import Row
+from evenmix.data.sources.naming import clean, part_named, plain
 from evenmix.data.sources.scan import picture_stem, scan
-from evenmix.data.sources.tables import Row
 from evenmix.errors import EvenmixError
 
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")  # a spreadsheet makes 7 or 7.0 of the id 007
+
+
+# What annotation tools and upload forms add to a name: a random prefix, or Roboflow's ending.
+_UPLOAD_MARK = re.compile(
+    r"^(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=\d*[a-f])[0-9a-f]{6,40}|\d{8}(?=-\D))[-_](?=.)|_[a-z]{3,4}\.rf\.[0-9a-f]+$"
+)
+
+
+def _bare(name: str) -> str:
+    return plain(
+        _UPLOAD_MARK.sub(
+            "", picture_stem(unquote(name).replace("\\", "/").rpartition("/")[2].partition("?")[0])
+        )
+    )
 
 
 def _steps(name: str) -> list[str]:
@@ -58,22 +72,38 @@ class PictureFolder:
             index["", *key].append(name)
         return index
 
-    def candidates(self, row: Row) -> list[str]:
-        """Pictures whose path ends in the row's, or the reverse: a lost cat/1.jpg is not dog/1.jpg."""
-        key = _key(row.name)
-        keys = [key, *(("", *key[start:]) for start in range(1, len(key)))]
-        return next((self._by_ending[key] for key in keys if key in self._by_ending), [])
+    @cached_property
+    def _by_bare_name(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for name in self.pictures:
+            index[_bare(name)].append(name)
+        return index
 
-    def locate(self, row: Row, table: Path) -> str | None:
-        """The absolute path, with forward slashes."""
-        if os.path.isabs(row.name):  # noqa: PTH117 - Path objects would double the time
-            if os.path.isfile(row.name):  # noqa: PTH113
-                return posixpath.normpath(row.name)
-        elif (path := posixpath.normpath(self.prefix + row.name)) in self._paths or os.path.isfile(path):  # noqa: PTH113
+    def candidates(self, name: str) -> list[str]:
+        """Pictures whose path ends in this one, or the reverse: a lost cat/1.jpg is not dog/1.jpg."""
+        key = _key(name)
+        for ending in (key, *(("", *key[start:]) for start in range(1, len(key)))):
+            if ending in self._by_ending:
+                return self._by_ending[ending]
+        # An upload may have renamed the file on either side. Its path on a server says nothing of our folders.
+        fits = self._by_bare_name.get(_bare(name), [])
+        if "://" in name or "?" in name or _UPLOAD_MARK.search(picture_stem(name.rpartition("/")[2])):
+            return fits
+        return [fit for fit in fits if _UPLOAD_MARK.search(picture_stem(fit.rpartition("/")[2]))]
+
+    def locate(self, row: Row, table: str, beside: str, part: str | None) -> str | None:
+        """The absolute path, with forward slashes. `beside` is that of the table's folder, with one at its end."""
+        starts = (beside, self.prefix) if beside.startswith(self.prefix) else (self.prefix,)
+        is_absolute = os.path.isabs(row.name)  # noqa: PTH117 - Path objects would double the time
+        if not is_absolute and (path := starts[0] + row.name) in self._paths:
             return path
-        names = self.candidates(row)
+        for start in [""] if is_absolute else starts:
+            path = posixpath.normpath(start + row.name)
+            if (start and path in self._paths) or (("." in row.name or not start) and os.path.isfile(path)):  # noqa: PTH113
+                return path
+        names = self.candidates(row.name)
         if len(names) > 1:
-            ranks = {name: _rank(name, row, table) for name in names}
+            ranks = {name: _rank(name, row, part) for name in names}
             names = sorted(names, key=ranks.__getitem__, reverse=True)
             if ranks[names[0]] == ranks[names[1]]:
                 raise EvenmixError(
@@ -82,70 +112,21 @@ class PictureFolder:
                 )
         return self.prefix + names[0] if names else None
 
-    def unlisted(self, listed: set[str]) -> list[str]:
+    def unlisted(self, listed: Collection[str]) -> list[str]:
         # A table of absolute paths may lie anywhere, even in the home folder, which is not ours to walk.
         if not any(path.startswith(self.prefix) for path in listed):
             return []
         return [name for name in self.pictures if self.prefix + name not in listed]
 
 
-def _rank(name: str, row: Row, table: Path) -> tuple[bool, ...]:
+def _rank(name: str, row: Row, part: str | None) -> tuple[bool, ...]:
     """How well one of several pictures of the same name fits the row."""
     *folders, file_name = _steps(name)
     wanted = _steps(row.name)[-1]
-    part = row.part or part_named(table.stem)
     return (
         file_name == wanted,
         picture_stem(file_name) == picture_stem(wanted),
         part is not None and part in map(part_named, folders),
-        row.label.casefold() in folders,
+        any(cell.casefold() in folders for cell in row.cells),
         len(folders) + 1 == len(_steps(row.name)),
     )
-
-
-def match_rows(tables: dict[Path, list[Row]], folders: Sequence[PictureFolder]) -> Draft:
-    """Rows of the part `test` are looked for in the last folder first, and the others in the first."""
-    draft = Draft(
-        folders[0].root, f"labelled by {' and '.join(dict.fromkeys(table.name for table in tables))}"
-    )
-    found: dict[str, Row] = {}
-    missing, unlabelled, repeated = [], [], []
-    for table, rows in tables.items():
-        for row in rows:
-            if not row.label:
-                unlabelled.append(row.name)
-            elif (path := _locate(row, table, folders)) is None:
-                missing.append(row.name)
-            elif (first := found.setdefault(path, row)) is not row:
-                if (first.label, first.part) != (row.label, row.part):
-                    raise EvenmixError(
-                        f"Rows {first.line} and {row.line} of {table} give {row.name} "
-                        "two labels or parts. Keep one of the rows."
-                    )
-                repeated.append(row.name)
-    table_names = " and ".join(map(str, tables))
-    if len(missing) > len(found):
-        raise EvenmixError(
-            f"{len(missing):,} of the {len(missing) + len(found):,} pictures in {table_names} are not "
-            f"in {draft.root}, such as {missing[0]}. Set data.pictures to their folder."
-        )
-    if not found:
-        raise EvenmixError(f"No row of {table_names} has both a file and a label. Fill them in.")
-
-    prefix = folders[0].prefix
-    draft.entries = [
-        Entry(path.removeprefix(prefix), row.label, row.part, row.group, row.ids)
-        for path, row in found.items()
-    ]
-    draft.note("rows whose file is missing, left out", missing)
-    draft.note("rows without a label, left out", unlabelled)
-    draft.note("repeated rows, left out", repeated)
-    draft.note("pictures that the table does not label, left out", folders[0].unlisted(set(found)))
-    return draft
-
-
-def _locate(row: Row, table: Path, folders: Sequence[PictureFolder]) -> str | None:
-    for folder in reversed(folders) if row.part == "test" else folders[:1]:
-        if path := folder.locate(row, table):
-            return path
-    return None

@@ -2,12 +2,14 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from evenmix.data.sources.scan import picture_stem
 from evenmix.errors import EvenmixError
 
+HOLDER = re.compile(
+    r"(?:jpeg)?images?|imgs?|pictures|photos|data", re.IGNORECASE
+)  # a folder that is no class
 _PART = re.compile(
     r"(?:(?:seg|\d+|img|images?|data)[ _-]?)?"
     r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation|ate)?)?|dev)|(?P<test>test(?:ing)?|holdout))"
@@ -37,6 +39,11 @@ def clean(text: str) -> str:
 
 def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def plain(text: str) -> str:
+    """A heading or a folder's name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", clean(text).casefold())
 
 
 def part_named(name: str) -> str | None:
@@ -76,10 +83,9 @@ def extract(key: str, expression: str, texts: list[str]) -> list[str | None]:
     return found
 
 
-def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
+def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     """Map `Red  Fox` to a more common `red fox`. In labels as short as `Aa`, the case is the meaning."""
     usual: dict[str, str] = {}
-    counts = Counter(labels)
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
         usual.setdefault(folded(label), label)
     return {

@@ -3,12 +3,14 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from evenmix.errors import EvenmixError
-from evenmix.run_folder import is_result
+from evenmix.run_folder import File, is_result
 
 MAX_FILES = 1_000_000
+MAX_DEPTH = 64  # folders
 
 # Camera raw files and the like are listed too, so that they are reported as unreadable and not overlooked.
 PICTURE_EXTENSIONS = {
@@ -16,9 +18,9 @@ PICTURE_EXTENSIONS = {
     "heic", "heif", "hif", "jp2", "j2k", "jpx", "jxl", "pbm", "pgm", "ppm", "pnm", "pcx", "tga", "qoi", "psd",
     "dcm", "dng", "cr2", "cr3", "nef", "arw", "orf", "raf", "rw2",
 }  # fmt: skip
-TABLE_EXTENSIONS = {"csv", "tsv", "xlsx", "xlsm", "xls", "ods"}
+TABLE_EXTENSIONS = {"csv", "tsv", "xlsx", "xlsm", "xls", "ods", "json", "jsonl", "ndjson", "parquet"}
 # Known to be something else, so not worth opening: some sets have one such file beside each picture.
-_OTHER_EXTENSIONS = {"txt", "json", "xml", "xmp", "aae", "yaml", "html", "npy", "mat", "pdf", "mov", "mp4"}
+_OTHER_EXTENSIONS = {"txt", "xml", "xmp", "aae", "yaml", "html", "npy", "mat", "pdf", "mov", "mp4"}
 _SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\0{4}|II[*+]\0|MM\0[*+]|RIFF.{4}WEBP|P[1-6]\s"
     rb"|.{4}ftyp(?:hei[cmsx]|hev[cx]|m[is]f1|avi[fs])|\0\0\0\x0c(?:jP  |JXL )|\xffO\xffQ|qoif|8BPS",
@@ -37,8 +39,13 @@ _LITTER = {
 class Contents:
     """Sorted paths relative to the folder, with forward slashes."""
 
-    pictures: list[str]
+    by_folder: dict[str, list[str]]  # the pictures directly in each
     tables: list[str]
+    own_output: list[str]  # folders of copies that `predict` made, which were passed over
+
+    @cached_property
+    def pictures(self) -> list[str]:
+        return sorted(name for names in self.by_folder.values() for name in names)
 
 
 def is_litter(name: str) -> bool:
@@ -65,30 +72,42 @@ def starts_like_picture(path: str | Path) -> bool:
 
 def scan(root: Path) -> Contents:
     """Find the pictures and tables under `root`. Links are followed, except round in a circle."""
-    pictures, tables, count = [], [], 0
+    by_folder, tables, own_output, count = {}, [], [], 0
     pending: list[tuple[str, str, tuple[str, ...]]] = [(str(root), "", (os.path.realpath(root),))]
     while pending:
         folder, prefix, real_ancestry = pending.pop()
+        if len(real_ancestry) > MAX_DEPTH:
+            raise EvenmixError(
+                f"{root} has folders more than {MAX_DEPTH} deep. Name the folder of the pictures."
+            )
+        if prefix and Path(folder, File.COPIES_MARK).exists():
+            own_output.append(prefix.rstrip("/"))
+            continue
+        pictures, own_tables = [], []
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    count += 1
-                    if count > MAX_FILES:
+                    if (count := count + 1) > MAX_FILES:
                         raise EvenmixError(
                             f"{root} holds more than {MAX_FILES:,} files. Name the folder of the pictures."
                         )
                     name = entry.name
-                    if is_litter(name) or is_result(folder, name):
+                    if (ending := extension(name)) in PICTURE_EXTENSIONS and not entry.is_dir():
+                        is_ours = name.startswith(_LITTER_PREFIXES) or (
+                            name == File.COMPARISON_PLOT and is_result(folder, name)
+                        )
+                        if not is_ours and (
+                            entry.is_file() or entry.is_symlink()
+                        ):  # a named pipe would never answer
+                            pictures.append(prefix + name)
+                    elif is_litter(name) or is_result(folder, name):
                         continue
-                    if entry.is_dir():
+                    elif entry.is_dir():
                         real = os.path.realpath(entry.path)
                         if not any(Path(ancestor).is_relative_to(real) for ancestor in real_ancestry):
                             pending.append((entry.path, f"{prefix}{name}/", (*real_ancestry, real)))
-                    elif (ending := extension(name)) in PICTURE_EXTENSIONS:
-                        if entry.is_file() or entry.is_symlink():  # opening a named pipe would never return
-                            pictures.append(prefix + name)
                     elif ending in TABLE_EXTENSIONS:
-                        tables.append(prefix + name)
+                        own_tables.append(prefix + name)
                     elif (
                         ending not in _OTHER_EXTENSIONS
                         and entry.is_file()
@@ -99,4 +118,15 @@ def scan(root: Path) -> Contents:
             raise EvenmixError(
                 f"Cannot read {error.filename or folder}: {error.strerror}. Fix its permissions."
             ) from error
-    return Contents(sorted(pictures), sorted(tables))
+        if pictures:
+            by_folder[prefix.rstrip("/")] = sorted(pictures)
+        # Some sets have a JSON file for each picture.
+        is_json = [extension(name) == "json" for name in own_tables]
+        are_many = sum(is_json) > 20
+        stems = {*pictures, *map(picture_stem, pictures)} if any(is_json) else set()
+        tables += [
+            name
+            for name, one in zip(own_tables, is_json, strict=True)
+            if not (one and (are_many or name[:-5] in stems))
+        ]
+    return Contents(dict(sorted(by_folder.items())), sorted(tables), sorted(own_output))

@@ -15,7 +15,7 @@ from evenmix.results.compare.plot import comparison_png
 from evenmix.results.compare.runs import PART_NAMES, LeftOut, find_run_folders, read_run
 from evenmix.results.compare.settings import choose_baseline, group_runs
 from evenmix.results.pages import data_address, render_page
-from evenmix.run_folder import File, is_finished, is_run, new_output_folder
+from evenmix.run_folder import File, is_finished, is_run, new_output_folder, require_ours
 
 HEADINGS = ("setting", "seeds", "balanced accuracy", "accuracy", "difference (interval)", "verdict")
 FIGURES_WIDTH = 90  # characters that the columns after the first take, unwrapped
@@ -34,6 +34,12 @@ def compare_runs(
     if not settings:
         raise EvenmixError("\n".join(["There is no finished run to compare.", *map(_describe, left_out)]))
     output = _output_folder(places, output)
+    for name in (
+        File.COMPARISON,
+        File.COMPARISON_TABLE,
+        *[File.COMPARISON_PLOT] * (not (output / File.COMPARISON_TABLE).exists()),
+    ):
+        require_ours(output / name, "--output")
     comparison = compare_settings(settings, choose_baseline(settings, baseline), part, left_out)
     _print(comparison)
     _write_table(comparison, output / File.COMPARISON_TABLE)

@@ -16,8 +16,10 @@ from evenmix.formats import flatten
 from evenmix.results.predictions import read_predictions
 from evenmix.run_folder import File, is_finished, is_run, read_config, read_metrics
 
+USUAL_LEVELS = [("data.levels", "auto"), ("data.levels", "each")]  # of today's runs, and of earlier ones
 PART_NAMES = {"test": "test", "val": "validation"}
 NOT_PART_OF_A_SETTING = {"seed", "checkpoint", "command", "logger"}
+FOLLOW_FROM_THE_PICTURES = {"data.keep"}  # which their digest tells apart
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,15 @@ def _natural_order(name: str) -> str:
 def read_run(folder: Path, part: str) -> ScoredRun | LeftOut:
     config: dict[str, str] = {}
     finished, failed = is_finished(folder), (folder / File.ERROR).exists()
+    if (
+        finished
+        and (folder / File.REPORT).exists()
+        and not (folder / File.CONFIG).exists()
+        and not (folder / File.MODEL).exists()
+    ):
+        return LeftOut(
+            folder, "not a run", "It is an evaluation. Name the folder of the run that was trained.", config
+        )
     try:
         config = _setting(read_config(folder))
     except (EvenmixError, RecursionError) as error:
@@ -145,6 +156,8 @@ def _setting(config: dict[str, Any]) -> dict[str, str]:
         key.removesuffix(".name") if key.count(".") == 1 else key: as_typed(value)
         for key, value in flatten(config)
         if key.partition(".")[0] not in NOT_PART_OF_A_SETTING
+        and key not in FOLLOW_FROM_THE_PICTURES
+        and (key, value) not in USUAL_LEVELS
     }
 
 

@@ -1,0 +1,102 @@
+"""A reading: what one source of labels makes of the pictures, and how much speaks for it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from evenmix.data.sources.naming import clean, usual_spellings
+
+
+class Evidence(IntEnum):
+    NOTHING = 0  # the source gives no labels
+    FAINT = 1  # captions, measurements, or one label for all
+    HINT = 2  # file names, one of several unnamed columns, or one way to read nested folders
+    NUMBERS = 3  # folders that differ by a number alone, and may be mere batches
+    STATED = 4  # class folders, or a table's column of labels
+
+
+class Entry(NamedTuple):
+    name: str  # relative to the root, with forward slashes; absolute for a file outside it
+    label: str
+    part: str | None = None  # train, val or test where the source says so
+    group: str | None = None
+    ids: tuple[tuple[str, str], ...] = ()  # heading and cell of a table's id columns
+
+
+@dataclass(eq=False)
+class Reading:
+    root: Path
+    source: str  # completes "labelled by"
+    setting: str  # that chooses this reading
+    evidence: Evidence = Evidence.STATED
+    entries: list[Entry] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    tables: list[str] = field(default_factory=list)  # that it comes from, as data.table names them
+    are_classes: bool = False  # a run has had these labels, so none is in doubt
+    doubt: str | None = None  # why the same source has other readings
+    problem: str | None = None  # why it cannot be used as it is, with the fix
+
+    @property
+    def is_table(self) -> bool:
+        return bool(self.tables)
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        return {entry.name: entry.label for entry in self.entries}
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(entry.label for entry in self.entries)
+
+    def note(self, what: str, examples: Sequence[str]) -> None:
+        if examples:
+            self.notes.append(noted(what, examples))
+
+    def rename(self, labels: Mapping[str, str]) -> None:
+        self.entries = [entry._replace(label=labels.get(entry.label, entry.label)) for entry in self.entries]
+        for outdated in ("labels", "counts"):
+            vars(self).pop(outdated, None)
+
+    def unify_spellings(self) -> None:
+        if usual := usual_spellings(self.counts):
+            self.rename(usual)
+            self.note(
+                "labels that differ only in case or spacing, joined",
+                [f"{a} as {b}" for a, b in usual.items()],
+            )
+
+
+def noted(what: str, examples: Sequence[str]) -> str:
+    return f"{what}: {len(examples):,} ({examples[0]}{', …' if examples[1:] else ''})"
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The reading that was chosen, as a column for each field of `Entry`, sorted by name."""
+
+    root: Path
+    names: list[str]
+    labels: list[str]
+    parts: list[str | None]
+    groups: list[str | None]
+    ids: list[tuple[tuple[str, str], ...]]
+    description: str  # one line: the source of the labels, and all that was passed over
+
+    @classmethod
+    def of(cls, reading: Reading) -> "Listing":
+        names, labels, parts, groups, ids = map(list, zip(*sorted(reading.entries), strict=True))
+        found = f"{len(names):,} pictures in {len(set(labels)):,} classes, labelled by {reading.source}"
+        if count := len(set(groups) - {None}):
+            found += f", in {count:,} groups"
+            reading.note(
+                "pictures in no group", [name for name, one in zip(names, groups, strict=True) if not one]
+            )
+        if len(set(parts)) == 1:  # a lone `train` or `test` is no split
+            parts = [None] * len(parts)
+        else:
+            found += f", split into {', '.join(part for part in ('train', 'val', 'test') if part in parts)}"
+        return cls(reading.root, names, labels, parts, groups, ids, clean("; ".join([found, *reading.notes])))
