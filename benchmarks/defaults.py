@@ -17,7 +17,7 @@ from evenmix.data.split import split_pictures
 from evenmix.data.stratify import Split, assign_folds
 from evenmix.hardware import choose_hardware
 from evenmix.process import tune_process
-from evenmix.training.run import Fitter
+from evenmix.training.fitter import Fitter
 
 FOLDS = 4
 
@@ -37,8 +37,8 @@ def held_out_scores(settings):
         inner = Split(pool[rest[~validates]], pool[rest[validates]], pool[folds == fold])
         with tempfile.TemporaryDirectory() as scratch:
             fitter = Fitter(config, pictures, choose_hardware(), Path(scratch), loggers=[])
-            network = fitter.fit(inner).network
-        found[folds == fold] = fitter.predict(network, inner.test)
+            predictor = fitter.fit(inner).predictor
+        found[folds == fold] = predictor.judge(pictures, inner.test).probabilities
     weights = 1 / np.bincount(labels)[labels]
     surprises = -np.log(found[np.arange(len(pool)), labels] + 1e-9)
     return np.average(found.argmax(axis=1) == labels, weights=weights), np.average(surprises, weights=weights)

@@ -201,7 +201,44 @@ def dinov2_logistic(work):
     return work.tested(head.fit(train, [label for _, label in work.train]).predict(test))
 
 
+def fastai_dinov2(work):
+    """`fine_tune(4)` with DINOv2-S as the body."""
+    from fastai.vision import all as fastai
+
+    fastai.set_seed(0)
+    loaders = fastai_loaders(work, work.train, "squish", fastai.aug_transforms(), 32)
+    learner = fastai.vision_learner(
+        loaders, "vit_small_patch14_dinov2.lvd142m", normalize=False, img_size=224
+    )
+    with learner.no_bar(), learner.no_logging():
+        learner.fine_tune(4)
+        found, _ = learner.get_preds(dl=loaders.test_dl([list(sample) for sample in work.test]))
+    return work.tested(found.argmax(dim=1).numpy())
+
+
+def clip_names(work):
+    """It learns from no picture."""
+    import open_clip
+    import torch
+    from huggingface_hub import hf_hub_download
+    from PIL import Image
+
+    file = hf_hub_download("timm/vit_base_patch32_clip_224.openai", "open_clip_model.safetensors")
+    model, _, prepare = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", pretrained=file)
+    with torch.no_grad():
+        prompts = open_clip.tokenize([f"a photo of {name.replace('_', ' ')}." for name in work.classes])
+        names = model.eval().encode_text(prompts, normalize=True)
+        batches = (work.test[start : start + 32] for start in range(0, len(work.test), 32))
+        found = [
+            model.encode_image(torch.stack([prepare(Image.open(path)) for path, _ in batch]))
+            for batch in batches
+        ]
+    return work.tested((torch.cat(found) @ names.T).argmax(dim=1).numpy())
+
+
 PEERS = {
+    "fastai-dinov2": fastai_dinov2,
+    "clip-names": clip_names,
     "fastai-crop": lambda work: fine_tune(work, "crop"),
     "fastai-squash": lambda work: fine_tune(work, "squish"),
     "dinov2-logistic": dinov2_logistic,

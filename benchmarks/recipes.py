@@ -1,4 +1,4 @@
-"""Balanced accuracy and time of `quick`, `best` and `finetune` beside fastai and logistic regression on DINOv2-S.
+"""Balanced accuracy and time of the recipes beside fastai, logistic regression on DINOv2-S, and CLIP.
 
     python benchmarks/recipes.py WEATHER FOOD+HOLDOUT TRASHNET [--seeds 5] [--recipes ...] [--peers ...]
 
@@ -18,8 +18,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", metavar="ROOT[+TEST]")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--recipes", nargs="+", default=["quick", "best", "finetune"])
-    parser.add_argument("--peers", nargs="*", default=["fastai-crop", "fastai-squash", "dinov2-logistic"])
+    parser.add_argument("--recipes", nargs="+", default=["quick", "best", "small", "finetune"])
+    parser.add_argument(
+        "--peers",
+        nargs="*",
+        default=["fastai-crop", "fastai-squash", "fastai-dinov2", "dinov2-logistic", "clip-names"],
+    )
     options = parser.parse_args()
     for places in options.sets:
         print(places, flush=True)

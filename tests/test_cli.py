@@ -24,7 +24,9 @@ def test_help_says_what_to_do_and_imports_nothing_heavy():
     assert "evenmix.cli" in imported and not imported & {"torch", "numpy", "rich", "hydra", "PIL"}
 
 
-@pytest.mark.parametrize("name", ["audit", "predict", "evaluate", "compare", "export", "cache"])
+@pytest.mark.parametrize(
+    "name", ["audit", "predict", "evaluate", "compare", "export", "decide", "serve", "cache"]
+)
 def test_each_command_has_help(name, capsys):
     with pytest.raises(SystemExit, match="0"):
         command(name, "--help")

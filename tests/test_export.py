@@ -14,13 +14,16 @@ from small_model import (
     CLASSES,
     SIZE,
     as_batch,
+    command,
     expected_probabilities,
     files_of,
     make_model,
     make_photos,
     refusal,
 )
+from small_runs import FITTED, train
 
+onnx = pytest.importorskip("onnx", reason="needs the export extra")
 onnxruntime = pytest.importorskip("onnxruntime", reason="needs the export extra")
 
 
@@ -66,7 +69,7 @@ def test_a_transformer_beside_a_resnet_at_a_size_that_its_patches_do_not_divide(
 
 def test_a_wrong_conversion_is_not_written(exported, photos, tmp_path, capsys, monkeypatch):
     make_model(tmp_path, photos / "dog")
-    monkeypatch.setattr(export, "_convert", lambda _: (exported / "model.onnx").read_bytes())
+    monkeypatch.setattr(export, "_convert", lambda *_: onnx.load(exported / "model.onnx"))
     assert "was not written" in refusal(capsys, "export", tmp_path)
     assert not list(tmp_path.glob("*.onnx"))
 
@@ -74,3 +77,26 @@ def test_a_wrong_conversion_is_not_written(exported, photos, tmp_path, capsys, m
 def test_without_the_extra(exported, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert 'pip install "evenmix[export]"' in refusal(capsys, "export", exported)
+
+
+def test_int8_is_a_quarter_and_is_measured_on_the_file_itself(tinted, tmp_path, no_report, capsys):
+    settings = [*FITTED, "model.backbones=[test_resnet,test_vit]"]
+    run = train(tinted, tmp_path / "run", *settings)
+    command("export", run, "--int8", "--answer", "--output", small := run / "small.onnx")
+    scores = evenmix.load(small).evaluate(run / "split.csv", tmp_path / "scored").metrics
+    assert (scores["hardware"]["precision"], scores["trained_on"]) == ("int8", 0)
+    assert (
+        f"the file's balanced accuracy is {scores['test']['balanced_accuracy']:.1%}"
+        in capsys.readouterr().err
+    )
+    assert small.stat().st_size < 0.5 * (run / "model" / "model.safetensors").stat().st_size
+    ours, theirs = (
+        [one.probabilities for one in evenmix.load(model).predict(tinted)] for model in (small, run)
+    )
+    assert 0 < np.abs(np.subtract(ours, theirs)).mean() < 0.03
+    assert "name its run folder" in refusal(capsys, "export", small)
+
+
+def test_a_model_over_the_limit_is_refused(exported, capsys, monkeypatch):
+    monkeypatch.setattr(export, "MAX_BYTES", 1000)
+    assert "one ONNX file holds 2 GB" in refusal(capsys, "export", exported)

@@ -138,3 +138,20 @@ def test_the_axes_of_near_identical_pictures_are_found(distinct):
     expected = expected[expected > 1e-5 * max(expected[0], 1)]
     assert energies.numpy()[::-1] == pytest.approx(expected, rel=1e-3, abs=1e-6 * expected.sum())
     assert rows @ axes.numpy() @ axes.numpy().T == pytest.approx(rows, abs=0.05)
+
+
+def test_class_names_help_where_they_tell_and_cost_nothing_where_they_mislead():
+    random, scores = np.random.default_rng(0), []
+    for _ in range(5):
+        means = 0.3 * random.normal(size=(6, 64)).astype(np.float32)
+        labels = np.arange(1230) % 6
+        features = means[labels] + random.normal(size=(1230, 64)).astype(np.float32)
+        scores.append([])
+        for names in ([], *([(slice(0, 64), one)] for one in (means, np.roll(means, 1, axis=0)))):
+            head = head_module.fit_head(
+                features[:30], [slice(0, 64)], labels[:30], np.arange(30), np.ones(6) / 6, 0, names
+            )
+            logits = (torch.from_numpy(features[30:]) - head.centre) / head.spread @ head.weight.T + head.bias
+            scores[-1].append((logits.argmax(dim=1).numpy() == labels[30:]).mean())
+    without, telling, misleading = np.mean(scores, axis=0)
+    assert telling > without + 0.15 and misleading > without - 0.02

@@ -1,5 +1,6 @@
 """Backbones, their weights, their frozen features and the choice of hardware."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,13 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import open_clip
 import pytest
 import timm
 import torch
 import torchvision
 from safetensors.torch import save_file
 
+from evenmix.backbones import text
 from evenmix.backbones.frozen import FrozenBackbone
+from evenmix.backbones.zoo import fetch_weights
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import load_pictures
 from evenmix.data.synthetic import draw_pictures
@@ -24,6 +28,7 @@ from evenmix.model.build import find_weights, new_network, start_head
 from evenmix.model.network import Blueprint, Network
 from evenmix.model.options import ModelOptions
 from evenmix.model.predictor import Predictor
+from evenmix.model.saved import load_model, save_model
 
 CPU = Hardware(torch.device("cpu"), "32-true")
 PIXELS = np.random.default_rng(0).integers(256, size=(5, 32, 32, 3), dtype=np.uint8)
@@ -32,7 +37,12 @@ BATCH = torch.from_numpy(PIXELS).permute(0, 3, 1, 2)
 
 def network_of(*names, deep=True, size=32, weights=None, seed=0, layers=4):
     torch.manual_seed(seed)
-    return Network(Blueprint(list(names), deep, size, list("abc"), [1 / 3] * 3, layers), weights).eval()
+    return Network(
+        Blueprint(
+            list(names), deep, size, list("abc"), [1 / 3] * 3, layers, ["auto"] * len(names) if deep else None
+        ),
+        weights,
+    ).eval()
 
 
 def trained_names(network):
@@ -61,7 +71,7 @@ def test_any_family_predicts_explains_and_trains_its_last_stage(name, deep):
     network = network_of(name, deep=deep)
     with torch.no_grad():
         torch.testing.assert_close(network(BATCH), torch.cat([network(one) for one in BATCH.split(2)]))
-    maps = network.activation_maps(PIXELS, np.arange(5) % 3)
+    maps = Predictor(network, CPU).activation_maps(PIXELS, np.arange(5) % 3)
     assert maps.shape == (5, 28, 28)
     assert np.isfinite(maps).all()
     network.freeze(1, freeze_norm=False)
@@ -97,7 +107,7 @@ def test_an_activation_map_averages_to_its_share_of_the_logit(deep):
     pictures = torch.rand(2, 3, 64, 64) * 255
     weights, channels = torch.randn(2, backbone.width), backbone.body.num_features
     means = slice(backbone.views[-1].start, -channels) if deep else slice(None)  # of the last stage's maps
-    found = backbone.evidence(pictures, weights)
+    found = backbone.evidence(backbone.read(pictures)[0], weights)
     assert found.shape == (2, 2, 2)
     expected = (backbone(pictures) * weights)[:, means].sum(dim=1)
     torch.testing.assert_close(found.sum(dim=(1, 2)), expected * (4 if deep else 1), atol=1e-4, rtol=1e-4)
@@ -216,11 +226,11 @@ def test_frozen_features_are_the_networks_own_and_the_fitted_head_reads_them(pic
     batch = torch.from_numpy(pictures.pixels[everything]).permute(0, 3, 1, 2)
     predictor = Predictor(network, CPU, cached=True)
     found = predictor.features(pictures, everything)
-    start_head("fitted", predictor, pictures, everything, seed=0)
+    start_head(ModelOptions(), predictor, pictures, everything, seed=0)
     with torch.no_grad():
         np.testing.assert_allclose(found[:], torch.cat([part(batch) for part in network.parts], 1), atol=1e-3)
         np.testing.assert_allclose(
-            predictor.probabilities(pictures, everything), network(batch).softmax(1), atol=1e-3
+            predictor.judge(pictures, everything).probabilities, network(batch).softmax(1), atol=1e-3
         )
 
 
@@ -243,7 +253,7 @@ def test_the_feature_cache_goes_by_content_weights_size_and_precision(
     network = network_of("test_resnet")
     assert [work(network, count=18), work(network), work(network)] == [18, 3, 0]
     assert work(network, replace(pictures, names=pictures.names[::-1], labels=pictures.labels[::-1])) == 0
-    assert work(network, replace(pictures, digests=["edited", *pictures.digests[1:]])) == 1
+    assert work(network, replace(pictures, keys=["edited", *pictures.keys[1:]])) == 1
     assert work(network_of("test_resnet", seed=1)) == 21
     assert work(network_of("test_resnet", deep=False)) == 21
     assert work(network_of("test_resnet", size=40), load_pictures(DataOptions(str(photos), size=40))) == 21
@@ -298,3 +308,88 @@ def test_hardware_that_is_not_there_is_refused(machine, asked, message):
     machine(cards=[(9, 0)])
     with pytest.raises(EvenmixError, match=message):
         choose_hardware(*asked)
+
+
+FAMILIES = {
+    "vit_base_patch16_siglip_224": {"depth": 2, "embed_dim": 48},
+    "aimv2_large_patch14_224": {"depth": 2, "embed_dim": 32},
+    "vit_medium_patch16_reg4_gap_256": {"depth": 2, "embed_dim": 32},
+    "vit_small_patch16_dinov3": {"depth": 2},
+    "cait_xxs24_224": {"depth": 2},
+    "xcit_nano_12_p16_224": {"depth": 2},
+    "mvitv2_tiny": {},
+    "twins_pcpvt_small": {"depths": [1, 1, 1, 1]},
+    "coat_lite_tiny": {},
+    "hiera_tiny_224": {},
+    "lambda_resnet26t": {},
+    "densenet121": {"block_config": (1, 1, 1, 1)},
+}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_family_gives_timms_own_embedding_trains_its_end_and_is_saved(name, monkeypatch, tmp_path):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda *given, **more: create(*given, **more, **FAMILIES[name]))
+    network = network_of(name, size=64)
+    [part], pictures = network.parts, torch.rand(2, 3, *[network.parts[0].side] * 2) * 255
+    with torch.no_grad():
+        torch.testing.assert_close(
+            part(pictures)[:, part.embedding],
+            part.body((pictures - part.mean) / part.deviation),
+            atol=1e-4,
+            rtol=1e-3,
+        )
+    assert part.embedding in part.views or part.kind == "stages"
+    save_model(network, tmp_path)
+    torch.testing.assert_close(load_model(tmp_path)(pictures), network(pictures))
+    assert np.isfinite(
+        Predictor(network, CPU).activation_maps(np.repeat(np.repeat(PIXELS, 2, 1), 2, 2), np.arange(5) % 3)
+    ).all()
+    try:
+        network.freeze(1, freeze_norm=True)
+    except EvenmixError as error:
+        assert "coat" in name and "train_stages=null" in str(error)
+    else:
+        assert 5 < len(trained_names(network)) < 0.8 * len(list(part.parameters()))
+
+
+def test_a_model_saved_when_timm_could_not_read_it_in_depth_still_opens(tmp_path):
+    saved = Network(
+        Blueprint(["test_resnet", "test_convnext"], True, 32, list("ab"), [0.5] * 2, 1, ["stages", "pooled"])
+    ).eval()
+    save_model(saved, tmp_path)
+    description = json.loads((tmp_path / "model.json").read_bytes()) | {"format": 2}
+    (tmp_path / "model.json").write_text(json.dumps(description))
+    torch.testing.assert_close(load_model(tmp_path)(BATCH), saved(BATCH))
+
+
+def test_each_backbone_may_have_its_own_size():
+    assert [
+        part.side for part in network_of("test_resnet@48", "test_resnet@0.5", "test_resnet", size=64).parts
+    ] == [48, 32, 64]
+    with pytest.raises(EvenmixError, match="After the @"):
+        network_of("test_resnet@big")
+
+
+def test_features_that_overflow_in_float16_are_computed_in_float32():
+    [part] = network_of("test_resnet").parts
+    part.body.conv1[0].weight.data *= 1e6
+    found = FrozenBackbone(part, replace(CPU, precision="16-mixed"))(PIXELS)
+    np.testing.assert_allclose(found, part(BATCH).detach(), rtol=1e-2, atol=10)
+
+
+def test_clip_and_its_text_side_equal_open_clips():
+    try:
+        file = fetch_weights(text.MODEL)
+    except EvenmixError:
+        pytest.skip("CLIP's weights cannot be downloaded")
+    reference = open_clip.create_model("ViT-B-32-quickgelu", pretrained=str(file)).eval()
+    [part], picture = network_of(text.MODEL, size=224, weights=[file]).parts, torch.rand(1, 3, 224, 224) * 255
+    with torch.no_grad():
+        expected = reference.encode_image((picture - part.mean) / part.deviation, normalize=True)
+        torch.testing.assert_close(part(picture)[:, part.embedding], expected, atol=1e-4, rtol=1e-3)
+        prompts = reference.encode_text(
+            open_clip.tokenize([one.format("apple pie") for one in text.PROMPTS]), normalize=True
+        )
+    found = text.embed_phrases([text.as_phrase("03-Apple_pie"), "a much longer name for another class"], file)
+    np.testing.assert_allclose(found[0], prompts.mean(dim=0) / prompts.mean(dim=0).norm(), atol=1e-4)

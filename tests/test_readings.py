@@ -77,7 +77,7 @@ JSON_SHAPES = {
         {
             "id": 7,
             "data": {"image": f"/data/upload/1/0a1b2c3d-{name}"},
-            "annotations": [{"value": {"choices": [kind]}}],
+            "annotations": [{"value": {"choices": [kind]}, "ground_truth": kind == "paper"}],
         }
         for name, kind in zip(NAMES, KINDS, strict=True)
     ],
@@ -181,7 +181,7 @@ def test_rows_of_zeros_are_a_question(saved, yes, no):
 
 
 @pytest.mark.parametrize(
-    "mixture", ["glass;dirty", "glass|metal", "metal, glass", "glass metal", "['glass', 'new']"]
+    "mixture", ["glass;dirty", "glass|metal", "metal, glass", "glass broken_glass", "['glass', 'new']"]
 )
 def test_several_labels_in_a_cell_are_no_class(saved, mixture):
     root = saved(file=NAMES, label=[mixture, *KINDS[1:]])
@@ -192,6 +192,42 @@ def test_several_labels_in_a_cell_are_no_class(saved, mixture):
 def test_commas_and_spaces_within_a_label_are_its_own(saved):
     labels = ["tench, Tinca tinca", "apple, red", "apple, green", "red fox", "fox", "salt and pepper"] * 2
     assert counts(saved(file=NAMES, label=labels)) == Counter(labels)
+
+
+def test_a_competitions_test_table_has_no_say_in_the_label(tmp_path):
+    write(
+        make(tmp_path / "jpeg", NAMES).parent / "train.csv",
+        columns(id=NAMES[:9], sex=list("mfm") * 3, target=KINDS[:9]),
+    )
+    write(tmp_path / "test.csv", columns(id=NAMES[9:], sex=list("mfm")))
+    assert counts(tmp_path) == {"glass": 5, "metal": 4}
+
+
+def test_classes_with_a_labels_heading_and_columns_without_any(tmp_path):
+    make(tmp_path / "a", names := [f"{n}.jpg" for n in range(12)])
+    marks = {f"class_{n}": [int(kind == one) for kind in KINDS] for n, one in enumerate(COUNTS)}
+    assert counts(write(tmp_path / "t.csv", columns(file=names, **marks))) == {
+        "class_0": 5,
+        "class_1": 4,
+        "class_2": 3,
+    }
+    assert choices(write(tmp_path / "t.csv", columns(a=names, b=KINDS, c=list("xxy") * 4)[1:])) == [
+        COUNTS,
+        {"x": 8, "y": 4},
+    ]
+    assert choices(write(tmp_path / "t.csv", columns(file=names, width=range(12), stuff=KINDS))) == [COUNTS]
+
+
+def test_a_set_with_parts_beside_samples(tmp_path):
+    inside = [
+        f"dataset/{part}/Fruit/{kind}/{n}.jpg" for part in ("train", "test") for n, kind in enumerate(KINDS)
+    ]
+    make(
+        tmp_path,
+        [*inside, "dataset/iconic/Fruit/glass/x.jpg", "samples/natural/1.jpg", "samples/iconic/1.jpg"],
+    )
+    assert counts(tmp_path) == {kind: 2 * count for kind, count in COUNTS.items()}
+    assert Counter(listing(tmp_path).parts) == {"train": 12, "test": 12}
 
 
 def test_sheets_hidden_rival_and_of_parts(tmp_path):
@@ -387,7 +423,7 @@ def test_every_table_that_evenmix_writes_reads_back(tmp_path, monkeypatch):
         command("predict", run.folder, "photos", "--output", output, *more)
         assert "data.columns.label=predicted" in stop(output)
         assert counts(output, "data.columns.label=predicted") == Counter(
-            row["predicted"] for row in rows(output)
+            row["predicted"].lstrip("'") for row in rows(output)
         )
     assert listing(photos).description == "30 pictures in 3 classes, labelled by folder"
 

@@ -80,11 +80,17 @@ def test_the_default_recipe_from_end_to_end(published_weights, tmp_path):
     fresh = draw_pictures(
         tmp_path / "fresh", dict.fromkeys(["circle", "square", "star"], 15), side=96, seed=1
     )
-    run = evenmix.train(photos, output=tmp_path / "run")
+    run = evenmix.train(photos, "data.descriptions={star:a five-pointed star}", output=tmp_path / "run")
     assert (run.metrics["recipe"], run.metrics["steps"], run.metrics["folds"]) == ("best", 0, 5)
     assert run.metrics["test"]["balanced_accuracy"] > 0.9
-    assert np.mean([one.predicted == Path(one.path).parent.name for one in run.predict(fresh)]) > 0.9
-    assert (run.folder / "report.html").exists()
+    assert (
+        np.mean(
+            [one.predicted == Path(one.path).parent.name for one in run.predict(fresh, always_answer=True)]
+        )
+        > 0.9
+    )
+    assert "Where the network looked" in (run.folder / "report.html").read_text("utf-8")
+    assert run.predict(np.random.default_rng(0).integers(256, size=(96, 96, 3)))[0].predicted == "unfamiliar"
 
 
 def test_the_published_food_tables(shared_data):

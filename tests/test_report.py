@@ -1,4 +1,3 @@
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -31,16 +30,6 @@ def run(request, tmp_path_factory):
     write_report(folder, findings, split)
     write_audit_page(folder / "audit.html", findings.pictures)
     return folder, findings
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not program:
-        pytest.skip("there is no chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=["--disable-background-networking"])
 
 
 @pytest.mark.parametrize("name", ["report.html", "audit.html"])

@@ -15,6 +15,8 @@ from tensorboard.plugins.base_plugin import TBContext
 from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups
 
 import evenmix
+from evenmix.data.options import DataOptions
+from evenmix.data.sources.find import find_pictures
 from evenmix.data.sources.scan import scan
 from evenmix.errors import EvenmixError
 from evenmix.model.saved import load_model
@@ -249,7 +251,8 @@ def test_results_inside_the_data_are_not_taken_for_data(run, tinted, tmp_path):
     scored = shutil.copytree(run, photos / "outputs" / "scored")
     for name in ("config.yaml", "sources.json", "split.csv", "suspects.csv"):  # an evaluation has none
         (scored / name).unlink(missing_ok=True)
-    assert scan(photos) == before
+    assert scan(photos).pictures == before.pictures
+    assert find_pictures(photos, DataOptions()).description == "4 pictures in 2 classes, labelled by folder"
 
 
 def test_the_password_of_a_url_stays_out_of_the_results(tinted, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
 # @package _global_
-# A head fitted on frozen ResNet-18 and DINOv2-S features.
+# A head fitted on frozen MobileNetV3, DINOv2-S and CLIP features, and on the class names.
 defaults:
-  - override /model: resnet18_dinov2
+  - override /model: mobilenet_dinov2_clip

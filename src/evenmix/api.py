@@ -12,12 +12,15 @@ from evenmix.errors import EvenmixError
 from evenmix.files import user_path
 from evenmix.formats import flatten
 from evenmix.inference.answers import Picture, Prediction, check_threshold, list_sources, predict
+from evenmix.inference.portable import OnnxPredictor
 from evenmix.run_folder import File, check_output, model_folder, new_output_folder, read_metrics
 
 if TYPE_CHECKING:
     from torch import nn
 
+    from evenmix.inference.answers import AnyPredictor
     from evenmix.inference.evaluate import Evaluation
+    from evenmix.model.predictor import Predictor
 
 logger = logging.getLogger(__name__)
 
@@ -32,15 +35,19 @@ class Run:
         precision: str = "32",
         backbone: "nn.Module | None" = None,
     ) -> None:
-        self._model_folder = model_folder(user_path(folder)).absolute()
         self.folder = user_path(folder).absolute()
+        self.predictor: AnyPredictor
+        if self.folder.suffix.lower() == ".onnx" and not self.folder.is_dir():
+            self._model_folder, self.predictor = self.folder, OnnxPredictor(self.folder)
+            return
+        self._model_folder = model_folder(user_path(folder)).absolute()
 
         from evenmix.hardware import choose_hardware  # only now, so that a mistake need not wait for torch
         from evenmix.model.predictor import Predictor
-        from evenmix.model.saved import load_model
+        from evenmix.model.saved import load_decision, load_model
 
-        hardware = choose_hardware(device, precision)
-        self.predictor = Predictor(load_model(self._model_folder, backbone), hardware)
+        hardware, network = choose_hardware(device, precision), load_model(self._model_folder, backbone)
+        self.predictor = Predictor(network, hardware, decision=load_decision(self._model_folder))
 
     def __repr__(self) -> str:
         return f"evenmix.load({str(self.folder)!r})"
@@ -57,14 +64,17 @@ class Run:
             raise EvenmixError(f"{self.folder} is a model alone. For metrics, load its run or use evaluate.")
         return read_metrics(self.folder)
 
-    def predict(self, pictures: Picture | Iterable[Picture], threshold: float = 0.0) -> list[Prediction]:
+    def predict(
+        self, pictures: Picture | Iterable[Picture], threshold: float = 0.0, always_answer: bool = False
+    ) -> list[Prediction]:
         """One prediction per picture, in order; a list for a single picture too.
 
         Takes files, folders, archives, PIL images and arrays [height, width, 3], or an iterable of them.
-        Below a confidence of `threshold` the answer is `unsure`.
+        Below a confidence of `threshold` the answer is `unsure`. `always_answer` gives the likeliest class in place
+        of `unfamiliar` and of the operating point's answer.
         """
         check_threshold(threshold)
-        return list(predict(self.predictor, list_sources(pictures), threshold))
+        return list(predict(self.predictor, list_sources(pictures), threshold, always_answer))
 
     def evaluate(
         self,
@@ -79,21 +89,42 @@ class Run:
         folder = new_output_folder("evaluate-") if output is None else user_path(output)
         return evaluate(self.predictor, self.folder, options, folder, part)
 
-    def export(self, output: str | Path | None = None) -> Path:
-        """Write one ONNX file, by default model.onnx in `folder`, and return its path."""
-        from evenmix.inference.export import export_onnx
+    def decide(self, normal: str | None = None, recall: Any = None, cost: Any = None) -> None:
+        """Save another operating point, with the meanings of `decision.*`. With none, it is the likeliest class."""
+        from evenmix.inference.decide import decide
+        from evenmix.model.saved import load_decision
 
-        path = self.folder / File.ONNX if output is None else user_path(output)
+        predictor = self._in_torch("decide")
+        decide(self.folder, normal, recall, cost)
+        self.predictor = predictor.but(decision=load_decision(self._model_folder))
+
+    def export(self, output: str | Path | None = None, int8: bool = False, answer: bool = False) -> Path:
+        """Write one ONNX file, by default model.onnx in `folder`, and return its path.
+
+        `int8` makes it a quarter of the size, and `answer` puts the decision into it.
+        """
+        from evenmix.inference.export import export_onnx, measure_file
+
+        path, predictor = (
+            self.folder / File.ONNX if output is None else user_path(output),
+            self._in_torch("export"),
+        )
         check_output(path, ".onnx")
-        export_onnx(self.predictor.network, path)
-        logger.info(f"The ONNX model is in {path}. It gives the probabilities of the original.")
+        export_onnx(predictor.network, predictor.decision if answer else None, int8, path)
+        quality = measure_file(path, self.folder) if int8 else "It gives the probabilities of the original."
+        logger.info(f"The ONNX model is in {path} ({path.stat().st_size / 1e6:.1f} MB). {quality}")
         return path
+
+    def _in_torch(self, action: str) -> "Predictor":
+        if isinstance(self.predictor, OnnxPredictor):
+            raise EvenmixError(f"{self.folder} is an exported file. To {action}, name its run folder.")
+        return self.predictor
 
 
 def load(
     folder: str | Path, device: str = "auto", precision: str = "32", backbone: "nn.Module | None" = None
 ) -> Run:
-    """Open a run folder, or its `model` folder from wherever it was moved to. Nothing is downloaded.
+    """Open a run folder, its `model` folder from wherever it was moved to, or an exported file. Nothing is downloaded.
 
     `device` is auto, cpu, cuda or mps. `precision` is 32, bf16, 16, or auto for the fastest one here.
     A model around a module of your own needs one of that kind as `backbone`.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import evenmix
 from evenmix.data.options import DataOptions
-from evenmix.errors import EvenmixError
+from evenmix.errors import EvenmixError, require_extra
 from evenmix.files import user_path
 from evenmix.process import tune_process
 
@@ -75,8 +75,13 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, run: Callable[[argparse.Namespace], None], text: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
         added.set_defaults(command=run)
-        if run in (_predict, _evaluate, _export):
-            added.add_argument("run", type=user_path, metavar="RUN", help="a run folder, or its model folder")
+        if run in (_predict, _evaluate, _export, _decide, _serve):
+            forms = (
+                "a run folder, its model folder, or an ONNX file"
+                if run in (_predict, _evaluate)
+                else "a run folder, or its model folder"
+            )
+            added.add_argument("run", type=user_path, metavar="RUN", help=forms)
         return added
 
     audit = command("audit", _audit, "find duplicates, look-alikes, unreadable files and small classes")
@@ -99,6 +104,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     predict.add_argument(
         "--copy-to", type=user_path, metavar="DIR", help="copy the pictures to a folder per class"
+    )
+
+    predict.add_argument(
+        "--always-answer", action="store_true", help='give the likeliest class, never "unfamiliar"'
     )
 
     evaluate = command("evaluate", _evaluate, "score a model on new labelled pictures, with a report")
@@ -137,7 +146,14 @@ def _parser() -> argparse.ArgumentParser:
         data.add_argument(
             "--exclude", action="extend", nargs="+", default=[], metavar="CLASS", help="classes to leave out"
         )
-    for runner in (predict, evaluate):
+    serve = command("serve", _serve, "try a model on a local page, or through POST /predict")
+    serve.add_argument(
+        "--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes any free one"
+    )
+    serve.add_argument(
+        "--host", default="127.0.0.1", help="default: this machine alone; 0.0.0.0 is the whole network"
+    )
+    for runner in (predict, evaluate, serve):
         runner.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or mps")
         runner.add_argument(
             "--precision", default="32", help="32 (the default), bf16, 16, or auto for the fastest one here"
@@ -157,6 +173,21 @@ def _parser() -> argparse.ArgumentParser:
 
     export = command("export", _export, "write a model as one ONNX file")
     export.add_argument("--output", type=user_path, metavar="FILE.onnx", help="default: model.onnx in RUN")
+
+    export.add_argument(
+        "--int8", action="store_true", help="a quarter of the size, with its own score measured"
+    )
+    export.add_argument(
+        "--answer", action="store_true", help='with the decision: "unfamiliar" and the operating point'
+    )
+
+    decide = command("decide", _decide, "choose what a saved model must catch, without training again")
+    decide.add_argument("--normal", metavar="CLASS", help="the class that needs no action")
+    target = decide.add_mutually_exclusive_group()
+    target.add_argument(
+        "--recall", metavar="R", help="the share to catch, as 0.95; without a normal class, {rust:0.95}"
+    )
+    target.add_argument("--cost", metavar="C", help="of a miss in false alarms, as 10; or {rust:10}")
 
     cache = command("cache", _cache, "show where the cache is and how large")
     cache.add_argument("--clear", action="store_true", help="delete all that no running command uses")
@@ -200,10 +231,10 @@ def _audit(options: argparse.Namespace) -> None:
 
 def _predict(options: argparse.Namespace) -> None:
     from evenmix.inference.predict import predict_command
-    from evenmix.run_folder import model_folder
 
-    wishes = {key: getattr(options, key) for key in ("output", "top_k", "threshold", "copy_to")}
-    model_folder(options.run)
+    wishes = {
+        key: getattr(options, key) for key in ("output", "top_k", "threshold", "copy_to", "always_answer")
+    }
     predict_command(
         lambda: evenmix.load(options.run, options.device, options.precision).predictor,
         options.pictures,
@@ -223,7 +254,26 @@ def _compare(options: argparse.Namespace) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    evenmix.load(options.run, "cpu").export(options.output)
+    evenmix.load(options.run, "cpu").export(options.output, options.int8, options.answer)
+
+
+def _decide(options: argparse.Namespace) -> None:
+    from evenmix.config.quoting import read_names
+    from evenmix.inference.decide import decide
+    from evenmix.model.options import as_target
+
+    decide(
+        options.run,
+        options.normal,
+        *(as_target(one and read_names(one)) for one in (options.recall, options.cost)),
+    )
+
+
+def _serve(options: argparse.Namespace) -> None:
+    require_extra("serve", "starlette", "uvicorn", "python_multipart")
+    from evenmix.web.serve import serve
+
+    serve(options.run, options.host, options.port, options.device, options.precision)
 
 
 def _cache(options: argparse.Namespace) -> None:

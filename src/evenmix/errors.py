@@ -1,5 +1,7 @@
 """The one exception that users are meant to see."""
 
+from importlib.util import find_spec
+
 
 class EvenmixError(Exception):
     """A problem that the user can fix. The message names the cause and the fix; commands show it alone."""
@@ -15,3 +17,8 @@ def diverged(where: str) -> EvenmixError:
         f"The loss stopped being finite {where}. The likely cause is too high a learning rate: lower optim.lr. "
         "With 16-bit precision, try trainer.precision=32 too."
     )
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise EvenmixError(f'This needs an extra: pip install "evenmix[{extra}]"')

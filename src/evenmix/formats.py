@@ -12,6 +12,7 @@ from evenmix.errors import EvenmixError
 from evenmix.files import write_bytes
 
 Stored = dict[str, Any]
+BY_NAME = ("data.merge", "data.columns", "data.descriptions", "decision.recall", "decision.cost")
 
 
 @contextmanager
@@ -31,7 +32,7 @@ def reading(path: Path) -> Iterator[None]:
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Nested settings by the dotted keys of the command line. A dict of classes or columns is one value."""
     for key, value in settings.items():
-        if isinstance(value, Mapping) and f"{prefix}{key}" not in ("data.merge", "data.columns"):
+        if isinstance(value, Mapping) and f"{prefix}{key}" not in BY_NAME:
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
@@ -85,14 +86,15 @@ def _config_3(config: Stored, path: Path) -> None:
 
 def _config_4(config: Stored, path: Path) -> None:
     config["data"].update(keep=["*"], levels="each")
+    config.setdefault("model", {})["embeddings"] = False
 
 
 def _model_2(description: Stored, path: Path) -> None:
-    description["levels"] = "each"
+    description.update(levels="each", readouts=None, decision=None)
 
 
 def _checkpoint_3(state: Stored, path: Path) -> None:
-    _model_2(state["hyper_parameters"]["blueprint"], path)
+    state["hyper_parameters"]["blueprint"]["levels"] = "each"
 
 
 def _split_1(record: Stored, path: Path) -> None:
@@ -115,8 +117,14 @@ def _checkpoint_2(state: Stored, path: Path) -> None:
         state["history"]["temperature/val"] = [(step, 1 / factor) for step, factor in factors]
 
 
+def _onnx_1(metadata: Stored, path: Path) -> None:
+    classes = len(metadata["classes"])
+    metadata.update(levels="each", prior=[1 / classes] * classes, precision="32-true", point=None)
+
+
 FIRST = Format()  # of every file that has had only one
 CONFIG = Format(_config_1, _config_2, _config_3, _config_4)
 MODEL = Format(_model_1, _model_2)
+ONNX = Format(_onnx_1)
 SPLIT = Format(_split_1)
 CHECKPOINT = Format(_checkpoint_1, _checkpoint_2, _checkpoint_3)

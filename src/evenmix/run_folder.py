@@ -34,8 +34,12 @@ class File(StrEnum):
     MODEL = "model"
     DESCRIPTION = "model.json"  # this and the weights lie in the model's folder
     WEIGHTS = "model.safetensors"
+    DECISION = "decision.safetensors"
     ONNX = "model.onnx"
     LEARNT_FROM = "learnt_from.npz"
+    TESTED = "tested.npz"
+    NEIGHBOURS = "neighbours.npz"
+    DECISION_PAGE = "decision.html"
     FIGURES = "figures"
     SUSPECTS = "suspects.csv"
     REPORT = "report.html"

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -12,6 +13,7 @@ from timm.models import ResNet
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
+from xxhash import xxh3_128
 
 from evenmix.backbones import winograd
 from evenmix.backbones.backbone import Backbone
@@ -28,12 +30,22 @@ class FrozenBackbone:
         at_224 = 16 if hardware.device.type == "cpu" else 128
         self.batch_size = batch_size or max(1, min(4 * at_224, at_224 * 224**2 // backbone.side**2))
 
-    @torch.no_grad()
-    @exact_float32()
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """Pictures from 0 to 255 [n, side, side, 3] to float32 [n, width]."""
-        pictures = torch.from_numpy(pixels).to(self.hardware.device).permute(0, 3, 1, 2)
-        return self._copy(pictures).cpu().numpy()
+        features = self.read(pixels)[1]
+        if self.hardware.dtype == torch.float16 and not np.isfinite(features).all():  # its range is narrow
+            return self._in_float32(pixels)
+        return features
+
+    @torch.no_grad()
+    @exact_float32()
+    def read(self, pixels: np.ndarray) -> tuple[list[Tensor], np.ndarray]:
+        """The deepest maps, and the features."""
+        maps, pooled = self._copy.read(torch.from_numpy(pixels).to(self.hardware.device).permute(0, 3, 1, 2))
+        return maps, torch.cat([part.float() for part in pooled], dim=1).cpu().numpy()
+
+    def evidence(self, maps: list[Tensor], weights: Tensor) -> Tensor:
+        return self._copy.evidence(maps, weights.to(self.hardware.device)).cpu()
 
     def in_batches(
         self, read: Callable[[np.ndarray], np.ndarray], indices: Sequence[int] | np.ndarray, title: str
@@ -48,6 +60,18 @@ class FrozenBackbone:
                 batches = np.resize(chunk, (-(-len(chunk) // self.batch_size), self.batch_size))
                 yield np.concatenate([self(read(batch)) for batch in batches])[: len(chunk)]
                 progress.advance(task, len(chunk))
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the weights."""
+        digest = xxh3_128()
+        for tensor in self.backbone.state_dict().values():
+            digest.update(tensor.contiguous().numpy().data)
+        return digest.hexdigest()
+
+    @cached_property
+    def _in_float32(self) -> "FrozenBackbone":
+        return FrozenBackbone(self.backbone, replace(self.hardware, precision="32-true"))
 
     @cached_property
     def _copy(self) -> Backbone:

@@ -1,9 +1,10 @@
 """Models by name: fetching their weights, and building them with all of a file's weights or with none."""
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import timm
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
+from torch.overrides import TorchFunctionMode
 
 from evenmix.backbones.own import OWN, TORCHVISION, Adapter
 from evenmix.errors import EvenmixError
@@ -19,15 +21,48 @@ from evenmix.errors import EvenmixError
 logger = logging.getLogger(__name__)
 
 FILE_NAME = "model.safetensors"
+_DRAWS = ("uniform_", "normal_", "erfinv_", "kaiming_uniform_", "trunc_normal_", "xavier_uniform_")
+
+
+def name_and_side(name: str, size: int) -> tuple[str, int]:
+    """`name@168` runs at that many pixels a side, and `name@0.75` at that share of the pictures' `size`."""
+    model, _, own = name.partition("@")
+    if not re.fullmatch(r"|[1-9]\d{0,3}|[01]?\.\d*[1-9]\d*", own):
+        raise EvenmixError(
+            f"After the @ of {name}, give pixels, as in @168, or a share of data.size, as in @0.75."
+        )
+    return model, round(float(own) * size) if "." in own else int(own or size)
+
+
+def is_clip(name: str) -> bool:
+    """Its last layer is no classifier, but the projection into the space that it shares with text."""
+    return bool(re.search(r"_clip_.*\.(?!.*(?:ft_|in1k|in12k))", name))
+
+
+class without_initialising(TorchFunctionMode):
+    """For a model whose weights are all about to be loaded. Drawing a transformer's takes longer than that."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if getattr(function, "__name__", "") in _DRAWS:
+            return (arguments[0] if arguments else options["tensor"]).detach().zero_()
+        return function(*arguments, **options or {})
 
 
 def fetch_weights(name: str) -> Path:
-    settings = pretrained_settings(name)
+    settings = pretrained_settings(name := name.partition("@")[0])
+    if settings.url and not settings.hf_hub_id:
+        raise EvenmixError(
+            f"The weights of {name} are not on the hub. Fetch {settings.url} and set model.weights=[FILE]."
+        )
     if not settings.hf_hub_id:
         raise EvenmixError(
             f"timm publishes no weights for {name}. Set model.weights=[FILE], or name another."
         )
-    file_name = settings.hf_hub_filename or FILE_NAME
+    file_name = (
+        "open_clip_model.safetensors"
+        if is_clip(name) and (name.endswith(".openai") or "open_clip" in (settings.hf_hub_filename or ""))
+        else settings.hf_hub_filename or FILE_NAME
+    )
     if isinstance(cached := try_to_load_from_cache(settings.hf_hub_id, file_name), str):
         return Path(cached)  # without asking the network, which can take long to fail
     logger.info(f"Downloading the weights of {name}. Without a network, HF_HUB_OFFLINE=1 saves the wait.")
@@ -41,14 +76,16 @@ def fetch_weights(name: str) -> Path:
         ) from error
 
 
-def create_body(name: str, side: int, weights: Path | nn.Module | None) -> tuple[Any, int]:
-    """The model, and the side nearest to `side` that its patches divide."""
+def create_body(
+    name: str, side: int, weights: Path | nn.Module | None, projected: bool = False
+) -> tuple[Any, int]:
+    """The model, and the side nearest to `side` that its patches divide. `projected` keeps its last layer."""
     if isinstance(weights, nn.Module):
         return Adapter(weights), side
     if weights is None and (name == OWN or name.startswith(TORCHVISION)):  # a saved model is being loaded
         return Adapter.by_name(name), side
     settings = pretrained_settings(name)
-    options: dict[str, Any] = {"num_classes": 0}
+    options: dict[str, Any] = {} if projected else {"num_classes": 0}
     if settings.fixed_input_size:
         if patch := next(
             (int(part[5:]) for part in settings.architecture.split("_") if part[:5] == "patch"), 0
@@ -59,7 +96,10 @@ def create_body(name: str, side: int, weights: Path | nn.Module | None) -> tuple
         return timm.create_model(name, **options), side
     try:
         overlay = {"file": str(weights), "custom_load": weights.suffix == ".npz"}
-        with _whole_weights(settings.classifier):
+        with (
+            _whole_weights(settings.classifier or ()),
+            without_initialising() if settings.fixed_input_size else nullcontext(),
+        ):
             return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options), side
     except Exception as error:  # each file format fails in its own way
         reason = str(error).strip().partition("\n")[0][:120]

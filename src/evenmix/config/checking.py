@@ -14,6 +14,7 @@ from evenmix.config.schema import GROUPS, OBJECTS, PASSED_ON, Config, TrainerOpt
 from evenmix.errors import EvenmixError, require
 from evenmix.formats import flatten
 from evenmix.methods import Method
+from evenmix.model.options import as_target
 
 WANTED = {
     int: "a whole number",
@@ -71,7 +72,9 @@ def _typed(kind: type, values: Mapping[str, Any], prefix: str) -> dict[str, Any]
             raise EvenmixError(f"In a file, write each part of {name} on a line of its own, indented.")
         if name not in types:
             raise unknown_key(next(flatten({key: value}), (key,))[0])
-        if NAME_KEYS.fullmatch(key):
+        if key in ("decision.recall", "decision.cost"):
+            typed[name] = as_target(read_names(value) if isinstance(value, str) else value)
+        elif NAME_KEYS.fullmatch(key):
             typed[name] = _names(key, value, types[name])
         elif key in TEXT_KEYS and isinstance(value, str):
             typed[name] = value
@@ -98,7 +101,13 @@ def _names(key: str, value: object, kind: Any) -> Any:
         return [_names(key, item, str) for item in value]
     if isinstance(value, dict) and len(inner) == 2:
         return {_names(key, name, str): _names(key, item, inner[1]) for name, item in value.items()}
-    form = "{a:[b,c]}" if key == "data.merge" else "{a:b}" if key == "data.columns" else "[a,b]"
+    form = (
+        "{a:[b,c]}"
+        if key == "data.merge"
+        else "{a:b}"
+        if key in ("data.columns", "data.descriptions")
+        else "[a,b]"
+    )
     require(
         kind is str and isinstance(value, str),
         key,

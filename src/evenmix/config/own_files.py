@@ -81,7 +81,9 @@ def _register(group: str, file: str) -> str:
 def _keep_names(content: dict, as_text: dict, prefix: str) -> None:
     """YAML reads the class 007 as 7, and the class `no` as false."""
     for key, value in content.items():
-        if NAME_KEYS.fullmatch(f"{prefix}{key}") and value is not None:
+        if (
+            NAME_KEYS.fullmatch(f"{prefix}{key}") or f"{prefix}{key}" == "decision.normal"
+        ) and value is not None:
             content[key] = as_text[key]
         elif isinstance(value, dict) and not prefix and key in as_text:
             _keep_names(value, as_text[key], f"{key}.")

@@ -18,9 +18,12 @@ FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 TEXT_KEYS = {
     *(f"data.{key}" for key in (*PLACES, "group", "pattern", "table", "unmarked")),
     "resume",
+    "decision.normal",
     *FOLDER_KEYS,
 }
-NAME_KEYS = re.compile(r"data\.(merge|exclude|keep|columns)(\..*)?|model\.(backbones|weights)")
+NAME_KEYS = re.compile(
+    r"data\.(merge|exclude|keep|columns|descriptions)(\..*)?|model\.(backbones|weights)|decision\.(recall|cost)"
+)
 QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*\""""  # a quote inside is doubled; a backslash is only itself
 
 
@@ -35,8 +38,8 @@ def quoted(typed: str, sweep: bool) -> str:
         return f"{key}={'none' if value in ('', 'null', 'false') else value}"
     if key in FOLDER_KEYS:  # a shell leaves the ~ in these alone
         value = os.path.expanduser(value)  # noqa: PTH111
-    if key in TEXT_KEYS or NAME_KEYS.fullmatch(key):
-        is_swept = sweep and key.startswith(("data.", "model.")) and not os.path.exists(value)  # noqa: PTH110
+    if (key in TEXT_KEYS or NAME_KEYS.fullmatch(key)) and not re.match(r"(interval|range|tag)\(", value):
+        is_swept = sweep and key.startswith(("data.", "model.", "decision.")) and not os.path.exists(value)  # noqa: PTH110
         listed = re.fullmatch(r"choice\((.*)\)", value, re.DOTALL)
         choices = split_outside_brackets(listed[1] if listed else value, ",") if is_swept else [value]
         value = ",".join(_as_typed(key, choice.strip() if listed else choice) for choice in choices)
@@ -58,7 +61,9 @@ def override(key: str, value: object) -> str:
     """A Python value as an override."""
     if key in GROUPS:
         return f"{key}={'none' if value in (None, False) else _option(value)}"
-    return f"{key}={_literal(_write_names(value) if NAME_KEYS.fullmatch(key) else value)}"
+    return (
+        f"{key}={_literal(_write_names(value) if NAME_KEYS.fullmatch(key) and value is not None else value)}"
+    )
 
 
 def _option(value: object) -> str:

@@ -11,7 +11,7 @@ from evenmix.data.options import DataOptions
 from evenmix.data.plan import Planner
 from evenmix.errors import EvenmixError, require
 from evenmix.model.losses import BalancedSoftmax, Loss, check_aim, follows_aim
-from evenmix.model.options import ModelOptions, OptimOptions
+from evenmix.model.options import DecisionOptions, ModelOptions, OptimOptions
 
 OBJECTS = ("logger", "callbacks", "transform")  # groups whose options name Python objects, by `_target_`
 GROUPS = ("experiment", "mix", "balance", "augment", "model", "head", "loss", "optim", *OBJECTS)
@@ -109,6 +109,7 @@ class Config:
     model: ModelOptions = field(default_factory=ModelOptions)
     loss: Loss = field(default_factory=BalancedSoftmax)
     optim: OptimOptions = field(default_factory=OptimOptions)
+    decision: DecisionOptions = field(default_factory=DecisionOptions)
     trainer: TrainerOptions = field(default_factory=TrainerOptions)
     checkpoint: CheckpointOptions = field(default_factory=CheckpointOptions)
     logger: dict[str, Any] = field(default_factory=dict)

@@ -36,6 +36,7 @@ class DataOptions:
     keep: list[str] = field(
         default_factory=list
     )  # labels that are classes though they look like none; masks; or *
+    descriptions: dict[str, str] = field(default_factory=dict)  # class: a phrase to read instead of its name
     levels: Any = (
         "auto"  # black and white in pictures of over 8 bits: auto, [black, white], or null for their own
     )

@@ -50,6 +50,7 @@ class PictureSet:
     signatures: Signatures
     audit: Audit
     keys: list[str] = field(default_factory=list)  # that name the pixels in the cache
+    descriptions: dict[str, str] = field(default_factory=dict)  # of the classes that have one
     levels: Levels = None  # black and white, for pictures of more than 8 bits
 
     def __len__(self) -> int:
@@ -130,6 +131,11 @@ def inspect_pictures(
     found = {entry.label for entry in entries}
     classes = _check_classes(found, classes)
 
+    if unknown := options.descriptions.keys() - set(classes):
+        raise EvenmixError(
+            f"data.descriptions names {min(unknown)!r}, but the classes are {listed(classes)}."
+        )
+
     decoded = decode_files([entry.file for entry in entries], options.size, options.levels)
     unreadable = [(entries[i].name, reason) for i, reason in sorted(decoded.unreadable.items())]
     readable = [entry for i, entry in enumerate(entries) if i not in decoded.unreadable]
@@ -164,6 +170,7 @@ def inspect_pictures(
         pixels=decoded.pixels,
         signatures=signatures,
         keys=decoded.keys,
+        descriptions=options.descriptions,
         levels=decoded.levels,
         audit=replace(
             audit,

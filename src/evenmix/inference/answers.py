@@ -14,9 +14,13 @@ from evenmix.data.pixels.decode import UnreadablePicture, read_picture
 from evenmix.data.pixels.store import in_threads
 from evenmix.data.sources.find import list_pictures
 from evenmix.errors import EvenmixError
+from evenmix.results.predictions import answer_names, own_answer
 
 if TYPE_CHECKING:
+    from evenmix.inference.portable import OnnxPredictor
     from evenmix.model.predictor import Predictor
+
+    AnyPredictor = Predictor | OnnxPredictor
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +32,7 @@ class Prediction:
     """For an unreadable picture `predicted` is None, the numbers are NaN and `error` says why."""
 
     path: str  # as it was given; `picture 3` for the fourth, if that was in memory
-    predicted: str | None  # the likeliest class, or `unsure` below the threshold
+    predicted: str | None  # a class; `unfamiliar`; or `unsure` below the threshold
     confidence: float  # the likeliest class's probability
     probabilities: np.ndarray = field(repr=False)  # float32, in the order of `classes`
     classes: Sequence[str] = field(repr=False)
@@ -67,26 +71,20 @@ def _is_in_memory(picture: object) -> bool:
     return isinstance(picture, Image.Image)
 
 
-def unsure_name(classes: Sequence[str]) -> str:
-    """`unsure`, in as many brackets as it takes to differ from every class."""
-    name = "unsure"
-    while name in classes:
-        name = f"({name})"
-    return name
-
-
 def check_threshold(threshold: float) -> None:
     if not 0 <= threshold <= 1:
         raise EvenmixError(f"The threshold is {threshold:g}. Give a probability from 0 to 1, such as 0.8.")
 
 
-def predict(predictor: "Predictor", sources: Iterable[Source], threshold: float) -> Iterator[Prediction]:
+def predict(
+    predictor: "AnyPredictor", sources: Iterable[Source], threshold: float, always_answer: bool = False
+) -> Iterator[Prediction]:
     """One prediction per source, in order. At most two batches of pictures are in memory."""
-    classes, unsure = predictor.classes, unsure_name(predictor.classes)
+    classes, names = predictor.classes, answer_names(predictor.classes)
     count = unreadable = 0
 
     def decode(source: Source) -> np.ndarray:
-        return read_picture(source.content, predictor.size, predictor.network.blueprint.levels)
+        return read_picture(source.content, predictor.size, predictor.levels)
 
     def decoded_at_once(source: Source) -> Source:
         """The caller may reuse a picture in memory, as a video reader does its frame."""
@@ -96,7 +94,7 @@ def predict(predictor: "Predictor", sources: Iterable[Source], threshold: float)
 
     for batch in in_threads(decode, map(decoded_at_once, sources), predictor.batch_size):
         readable = [pixels for _, pixels in batch if isinstance(pixels, np.ndarray)]
-        rows = iter(predictor(np.stack(readable)) if readable else ())
+        rows = zip(*predictor(np.stack(readable))[:2], strict=True) if readable else iter(())
         count, unreadable = count + len(batch), unreadable + len(batch) - len(readable)
         for (name, _), pixels in batch:
             if isinstance(pixels, UnreadablePicture):
@@ -105,9 +103,10 @@ def predict(predictor: "Predictor", sources: Iterable[Source], threshold: float)
                     name, None, np.nan, np.full(len(classes), np.nan), classes, error=str(pixels)
                 )
             else:
-                row = next(rows)
-                confidence = float(row.max())
-                predicted = unsure if confidence < threshold else classes[row.argmax()]
+                row, answer = next(rows)
+                confidence, answer = float(row.max()), row.argmax() if always_answer else answer
+                is_unsure = confidence < threshold and answer < len(classes)
+                predicted = own_answer("unsure", classes) if is_unsure else names[answer]
                 yield Prediction(name, predicted, confidence, row, classes)
     if unreadable and unreadable == count:
         raise EvenmixError(f"No picture could be read ({name}: {pixels}). Check what was given.")

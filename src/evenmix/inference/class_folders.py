@@ -18,8 +18,9 @@ _UNSAFE = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^[. ]|[. ]$|^(?=(con|prn|aux|nul|co
 
 
 class ClassFolders:
-    def __init__(self, root: Path, classes: Sequence[str]) -> None:
-        self._root, self._is_new = root, not any(root.glob("*"))
+    def __init__(self, root: Path, classes: Sequence[str], is_marked: bool = False) -> None:
+        """A search for pictures passes over a folder that `is_marked`."""
+        self._root, self._is_new = root, is_marked and not any(root.glob("*"))
         self._folders: dict[str, Path] = {}
         self._tried: Counter[Path] = Counter()  # how many numbered forms of each wanted name are used up
         taken = set()
@@ -35,7 +36,7 @@ class ClassFolders:
         wanted = self._folders[label] / file.name
         with explaining_failure(f"copy to {wanted}"):
             wanted.parent.mkdir(parents=True, exist_ok=True)
-            if self._is_new:  # so that a search for pictures above it passes over these
+            if self._is_new:
                 (self._root / File.COPIES_MARK).touch()
                 self._is_new = False
             while True:

@@ -21,6 +21,8 @@ from evenmix.data.sources.find import find_pictures
 from evenmix.data.split_record import read_entries
 from evenmix.data.stratify import LEFT_OUT, TRAIN, UNTESTED
 from evenmix.errors import EvenmixError
+from evenmix.inference.portable import OnnxPredictor
+from evenmix.model.decision import Point
 from evenmix.model.predictor import Predictor
 from evenmix.results.findings import Findings, Predictions
 from evenmix.results.metrics import describe_test
@@ -54,7 +56,7 @@ class Origin:
 
 
 def evaluate(
-    predictor: Predictor, run: Path, options: DataOptions, output: Path, part: str | None
+    predictor: Predictor | OnnxPredictor, run: Path, options: DataOptions, output: Path, part: str | None
 ) -> Evaluation:
     started = time.time()
     if (output / File.CONFIG).exists() or (output / File.SPLIT).exists():
@@ -65,18 +67,24 @@ def evaluate(
         require_ours(output / name, "output folder")
     if any((output / File.FIGURES).glob("*.png")) and not (output / File.PREDICTIONS).exists():
         raise EvenmixError(f"{output / File.FIGURES} holds pictures of yours. Choose another output folder.")
-    origin = read_origin(run)
+    if isinstance(predictor, Predictor):
+        origin, point = read_origin(run), predictor.decision.point
+    else:  # the run that it was exported into tells what it learnt from
+        origin, point = (
+            read_origin(run.parent),
+            Point.from_plain(predictor.stored_point) if predictor.stored_point else Point(),
+        )
     as_trained = replace(
         options,
         size=predictor.size,
-        levels=predictor.network.blueprint.levels if options.levels == "auto" else options.levels,
+        levels=predictor.levels if options.levels == "auto" else options.levels,
         merge=options.merge or origin.merge,
         exclude=origin.exclude + options.exclude,
         group=options.group or _if_it_applies(origin.group, options),
     )
     pictures = load_pictures(as_trained, predictor.classes, origin.weights)
     indices = _choose(pictures, part)
-    test = Predictions(indices, predictor.probabilities(pictures, indices))
+    test = Predictions(indices, *predictor.judge(pictures, indices)[:2])
     describes = f"These figures describe the model in {run}."
     is_copy, is_seen, caveats = _seen_in_training(origin.learnt_from, pictures.signatures.take(indices))
     if copies := int(is_copy.sum()):
@@ -85,19 +93,17 @@ def evaluate(
         )
         logger.warning(warning)
         describes += f" {warning}"
-    metrics = describe_test(
-        pictures, test, is_seen, predictor.network.blueprint.prior, predictor.hardware
-    ) | {
+    metrics = describe_test(pictures, test, is_seen, predictor.prior, predictor.describe(), point) | {
         "counts": {"test": pictures.class_counts(indices)},
         "group_counts": {"test": pictures.group_counts(indices)},
         "trained_on": None if origin.learnt_from is None else copies,
         "caveats": caveats + pictures.audit.caveats,
         "describes": describes,
-        "command": _command(run, options, part, predictor.hardware.precision),
+        "command": _command(run, options, part, predictor.describe()["precision"]),
     }
     write_roots(output, pictures.roots)
     write_predictions(output / File.PREDICTIONS, pictures, test)
-    write_results(output, Findings(pictures, test, metrics, predictor.network.activation_maps), None, started)
+    write_results(output, Findings(pictures, test, metrics, predictor.activation_maps), None, started)
     logger.info(f"The report is in {output / File.REPORT}")
     return Evaluation(output.absolute(), read_metrics(output))
 
@@ -167,7 +173,7 @@ def _seen_in_training(
 def _command(run: Path, options: DataOptions, part: str | None, precision: str) -> str:
     flags = [
         ("part", part),
-        ("precision", precision != "32-true" and precision),
+        ("precision", precision not in ("32-true", "int8") and precision),
         ("group-similar", not options.group_similar and "false"),
         ("layout", options.layout != "auto" and options.layout),
         *((key, getattr(options, key)) for key in ("pattern", "group", "pictures")),

@@ -5,50 +5,105 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
+from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evenmix.errors import EvenmixError
+from evenmix import formats
+from evenmix.console import percent, percent_range
+from evenmix.data.options import DataOptions
+from evenmix.data.pictures import load_pictures
+from evenmix.errors import EvenmixError, require_extra
 from evenmix.files import write_bytes
 from evenmix.hardware import choose_hardware
+from evenmix.inference.portable import OnnxPredictor
+from evenmix.model.decision import Decision
 from evenmix.model.network import Network
 from evenmix.model.predictor import Predictor
+from evenmix.results.findings import Predictions
+from evenmix.results.metrics import score_pictures
+from evenmix.results.predictions import answer_names
+from evenmix.run_folder import File
 
-FORMAT = 1
 OPSET = 18
 TOLERANCE = 0.005  # on the logarithms of the probabilities
+MAX_BYTES = 2**31 - 2**24  # of one protobuf message, less room for the graph
 
 
 class _Portable(nn.Module):
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, decision: Decision | None) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.decision = network, decision
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        return self.network(pictures.permute(0, 3, 1, 2).float()).softmax(dim=1)
-
-
-def export_onnx(network: Network, output: Path) -> None:
-    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise EvenmixError('Exporting needs an extra: pip install "evenmix[export]"')
-    content = _convert(network)
-    _check(content, Predictor(network, choose_hardware("cpu", "32")))
-    write_bytes(output, content)
+    def forward(self, pictures: Tensor) -> tuple[Tensor, ...]:
+        pictures = pictures.permute(0, 3, 1, 2).float()
+        features = torch.cat([part(pictures) for part in self.network.parts], dim=1)
+        return (
+            self.decision(self.network, features)[:2]
+            if self.decision
+            else (self.network.classify(features).softmax(dim=1),)
+        )
 
 
-def _convert(network: Network) -> bytes:
+def export_onnx(network: Network, decision: Decision | None, int8: bool, output: Path) -> None:
+    """With a `decision`, the file also gives the answer."""
+    require_extra("export", "onnx", "onnxruntime", "onnxscript")
+    if (size := sum(tensor.nbytes for tensor in network.state_dict().values())) > MAX_BYTES:
+        raise EvenmixError(
+            f"This model has {size / 1e9:.1f} GB, and one ONNX file holds 2 GB. Train with smaller backbones."
+        )
+    model = _convert(network, decision)
+    _check(OnnxPredictor(output, model.SerializeToString()), Predictor(network, choose_hardware("cpu", "32")))
+    write_bytes(output, _quantised(model) if int8 else model.SerializeToString())
+
+
+def measure_file(path: Path, run: Path) -> str:
+    """The file's own score on its run's test pictures, in words."""
+    unmeasured = (
+        f"Its score can differ from the original's: measure it with evenmix evaluate {path.name} NEW_PHOTOS."
+    )
+    if not (run / File.TESTED).exists():  # the model has learnt from them, or is alone
+        return unmeasured
+    predictor = OnnxPredictor(path)
+    table = DataOptions(
+        str(run / File.PREDICTIONS), size=predictor.size, levels=predictor.levels, group_similar=False
+    )
+    try:
+        with _quiet():
+            pictures = load_pictures(table, predictor.classes)
+    except EvenmixError:
+        return f"The test pictures are no longer where they were. {unmeasured}"
+    indices = np.arange(len(pictures))
+    scores = score_pictures(
+        pictures, Predictions(indices, *predictor.judge(pictures, indices)), predictor.prior
+    )
+    key = "accuracy" if scores["balanced_accuracy"] is None else "balanced_accuracy"
+    original = formats.FIRST.read(run / File.METRICS)["test"]
+    unfamiliar = (
+        f" It calls {percent(scores['unfamiliar'])} of them unfamiliar." if predictor.stored_point else ""
+    )
+    return (
+        f"On the run's {len(pictures):,} test pictures, the file's {key.replace('_', ' ')} is "
+        f"{percent(scores[key])}. The "
+        f"original's is {percent(original[key])} (95% interval "
+        f"{percent_range(original[f'{key}_interval'])}).{unfamiliar}"
+    )
+
+
+def _convert(network: Network, decision: Decision | None) -> Any:
     blueprint = network.blueprint
     try:
         with _quiet():
             program = torch.onnx.export(
-                _Portable(network).eval(),
+                _Portable(network, decision).eval(),
                 (torch.from_numpy(_trial_pictures(2, blueprint.size)),),
                 input_names=["pictures"],
-                output_names=["probabilities"],
+                output_names=["probabilities", "answer"][: 2 if decision else 1],
                 dynamic_shapes=({0: "batch"},),
                 opset_version=OPSET,
                 verbose=False,
@@ -61,25 +116,63 @@ def _convert(network: Network) -> bytes:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.model.metadata_props.update(
-        format=str(FORMAT),
-        classes=json.dumps(blueprint.classes),
-        levels=json.dumps(blueprint.levels),
-        size=str(blueprint.size),
+    metadata = {key: getattr(blueprint, key) for key in ("classes", "size", "levels", "prior")} | {
+        "format": formats.ONNX.number,
+        "precision": "32-true",
+        "answers": answer_names(blueprint.classes),
+        "point": decision and asdict(decision.point),
+    }
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
+    return program.model_proto
+
+
+def _quantised(model: Any) -> bytes:
+    """A transformer's products run in int8. Convolutions, which would be slower in it, only keep their weights so."""
+    import onnx  # noqa: PLC0415 - an extra
+    from onnx import helper, numpy_helper  # noqa: PLC0415
+    from onnxruntime.quantization import quantize_dynamic  # noqa: PLC0415
+
+    graph, ranks = (
+        model.graph,
+        {value.name: len(value.type.tensor_type.shape.dim) for value in model.graph.value_info},
     )
-    return program.model_proto.SerializeToString()
+    kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
+    for stored in [one for one in graph.initializer if one.name in kernels and np.prod(one.dims[1:]) > 32]:
+        name, weights = stored.name, numpy_helper.to_array(stored)
+        scales = np.abs(weights).max(axis=(1, 2, 3), keepdims=True).clip(1e-12) / 127
+        stored.CopyFrom(numpy_helper.from_array(np.rint(weights / scales).astype(np.int8), f"{name}.int8"))
+        graph.initializer.append(numpy_helper.from_array(scales, f"{name}.scales"))
+        graph.node.insert(0, helper.make_node("Mul", [f"{name}.whole", f"{name}.scales"], [name]))
+        graph.node.insert(
+            0, helper.make_node("Cast", [stored.name], [f"{name}.whole"], to=onnx.TensorProto.FLOAT)
+        )
+    # The head and the decision take one vector for a picture, and stay exact.
+    on_tokens = [
+        node.name for node in graph.node if node.op_type == "MatMul" and ranks.get(node.input[0], 0) > 2
+    ]
+    next(entry for entry in model.metadata_props if entry.key == "precision").value = json.dumps("int8")
+    del graph.value_info[:]
+    with TemporaryDirectory() as scratch, _quiet():
+        # With the full range, x86 processors without VNNI overflow.
+        quantize_dynamic(
+            model,
+            path := Path(scratch, "int8.onnx"),
+            ["MatMul"],
+            per_channel=True,
+            reduce_range=True,
+            nodes_to_quantize=on_tokens or ["none"],
+        )
+        model = onnx.load(path)
+    del model.graph.value_info[:]
+    return model.SerializeToString()
 
 
-def _check(content: bytes, predictor: Predictor) -> None:
+def _check(exported: OnnxPredictor, original: Predictor) -> None:
     """Logarithms show a difference even where the model is sure."""
-    import onnxruntime  # noqa: PLC0415 - an extra
-
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     for count in (1, 3):
-        pixels = _trial_pictures(count, predictor.size)
-        results = session.run(None, {"pictures": pixels})[0], predictor(pixels)
-        exported, original = np.log(np.clip(results, 1e-30, 1))
-        if not np.allclose(exported, original, atol=TOLERANCE, rtol=TOLERANCE):
+        pixels = _trial_pictures(count, original.size)
+        found, expected = np.log(np.clip([exported(pixels)[0], original(pixels)[0]], 1e-30, 1))
+        if not np.allclose(found, expected, atol=TOLERANCE, rtol=TOLERANCE):
             raise EvenmixError(
                 "The ONNX model does not give the probabilities of the original, so it was not written. "
                 "Upgrade torch, onnxscript and onnxruntime, or try another backbone."
@@ -96,10 +189,11 @@ def _trial_pictures(count: int, size: int) -> np.ndarray:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The exporter comments on its own internals. Whether its result is right is for `_check` to say."""
-    before = logging.root.manager.disable
+    before, handlers = logging.root.manager.disable, list(logging.root.handlers)
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(before)
+        logging.root.handlers[:] = handlers  # onnxruntime's messages install one

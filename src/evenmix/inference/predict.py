@@ -7,32 +7,39 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from rich.cells import cell_len, set_cell_size
 
 from evenmix.console import counted, listed, printable, progress_bar, shortened
 from evenmix.errors import EvenmixError
 from evenmix.files import stream_csv, user_path, write_csv
-from evenmix.inference.answers import Prediction, check_threshold, list_sources, predict, unsure_name
+from evenmix.inference.answers import Prediction, check_threshold, list_sources, predict
 from evenmix.inference.class_folders import ClassFolders
-from evenmix.results.predictions import DECIMALS, prediction_header, prediction_rows
+from evenmix.results.predictions import (
+    DECIMALS,
+    answer_names,
+    own_answer,
+    prediction_header,
+    probability_cells,
+)
 from evenmix.run_folder import check_output
 
 if TYPE_CHECKING:
-    from evenmix.model.predictor import Predictor
+    from evenmix.inference.answers import AnyPredictor
 
 logger = logging.getLogger(__name__)
 
 
 def predict_command(
-    load: Callable[[], "Predictor"],
+    load: Callable[[], "AnyPredictor"],
     pictures: Sequence[str],
     *,
     output: Path | None,
     top_k: int | None,
     threshold: float,
     copy_to: Path | None,
+    always_answer: bool,
 ) -> None:
     """`load` is called last, so that a mistake need not wait for torch."""
     check_threshold(threshold)
@@ -42,17 +49,15 @@ def predict_command(
         check_output(output, ".csv")
     sources = list(list_sources(pictures))
 
-    if copy_to and not any(user_path(one).resolve().is_relative_to(copy_to.resolve()) for one in pictures):
-        copies = copy_to.resolve()  # of an earlier command, if they lie among the pictures
-        sources = [
-            one
-            for one in sources
-            if not (isinstance(one.content, Path) and one.content.is_relative_to(copies))
-        ]
+    is_among_pictures = False
+    if copy_to and (copies := copy_to.resolve()):
+        is_among_pictures = any(user_path(one).resolve() in copies.parents for one in pictures)
+        if is_among_pictures:  # those of an earlier command are no new pictures
+            sources = [one for one in sources if copies not in Path(str(one.content)).parents]
     predictor = load()
     classes = predictor.classes
-    answers = [*classes, unsure_name(classes)]
-    folders = ClassFolders(copy_to, answers) if copy_to else None
+    answers = [*answer_names(classes), own_answer("unsure", classes)]
+    folders = ClassFolders(copy_to, answers, is_among_pictures) if copy_to else None
     to_reader = output is None and sys.stdout.isatty()
     tally: Counter[str] = Counter()
     bar = progress_bar(passing=True)
@@ -60,7 +65,9 @@ def predict_command(
     task = bar.add_task("Predicting", total=len(sources))
 
     def predictions() -> Iterator[Prediction]:
-        for source, prediction in zip(sources, predict(predictor, sources, threshold), strict=True):
+        for source, prediction in zip(
+            sources, predict(predictor, sources, threshold, always_answer), strict=True
+        ):
             bar.advance(task)
             if prediction.predicted is not None:
                 tally[prediction.predicted] += 1
@@ -103,14 +110,12 @@ def _write(
         header[-len(classes) :] = [f"{word}_{rank}" for rank in ranks for word in ("class", "probability")]
 
     def row(prediction: Prediction) -> list[object]:
-        [[path, _, confidence, *rest]] = prediction_rows(
-            [prediction.path], classes, prediction.probabilities[None]
-        )
+        confidence, *rest = cast(list[object], probability_cells(prediction.probabilities))
         if top_k:
             rest = [
                 *chain(*((name, round(value, DECIMALS)) for name, value in prediction.top(top_k).items()))
             ]
-        return [path, prediction.predicted, confidence, *rest]
+        return [prediction.path, prediction.predicted, confidence, *rest]
 
     if output:
         write_csv(output, header, map(row, predictions))

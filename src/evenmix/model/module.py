@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -22,7 +22,7 @@ from evenmix.errors import EvenmixError
 from evenmix.files import user_path
 from evenmix.hardware import Hardware, choose_hardware
 from evenmix.model.acceleration import fast_training
-from evenmix.model.build import new_network, start_head
+from evenmix.model.build import decide_familiarity, new_network, start_head
 from evenmix.model.losses import BalancedSoftmax, Loss, model_prior
 from evenmix.model.monitoring import History, Scores
 from evenmix.model.network import Blueprint, Network
@@ -50,6 +50,7 @@ class Classifier(LightningModule):
         self.register_buffer("excess", excess, persistent=False)
         self.history = History()
         self.best_weights: dict[str, Tensor] = {}
+        self._learnt_from: PictureDataModule | None = None
         self.to_loggers = True  # false where a callback passes `history` on, so that no step waits for a card
         self.stop_at = 1.0  # share of the schedule after which training ends
         self.planned_steps = math.inf
@@ -78,7 +79,7 @@ class Classifier(LightningModule):
             model, pictures.classes, prior, pictures.pixels.shape[1], data.seed, backbone, pictures.levels
         )
         predictor = Predictor(network, choose_hardware(), cached=True)
-        start_head(model.head, predictor, pictures, data.split.train, data.seed)
+        start_head(model, predictor, pictures, data.split.train, data.seed)
         return cls(network, model, loss, optim or OptimOptions(), data.sampled.tolist())
 
     @classmethod
@@ -135,7 +136,11 @@ class Classifier(LightningModule):
 
     def save(self, folder: str | Path) -> None:
         """Write a model folder that `evenmix.load` and `evenmix predict` open."""
-        save_model(self.network, user_path(folder))
+        decision = None
+        if data := self._learnt_from:  # then it can tell unfamiliar pictures
+            predictor = Predictor(copy.deepcopy(self.network).cpu().float().eval(), choose_hardware())
+            decision = decide_familiarity(predictor, data.pictures, data.split, True, data.seed)[0].decision
+        save_model(self.network, user_path(folder), decision)
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         self.planned_steps = steps = self.trainer.estimated_stepping_batches
@@ -149,6 +154,7 @@ class Classifier(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_fit_start(self) -> None:
+        self._learnt_from = self._data
         if self.loss.refits_head and self._data is None:
             raise EvenmixError("The loss refit_head needs a PictureDataModule. Choose another loss.")
         if not (self.trainer.ckpt_path or self.global_step):  # a new Trainer counts from the first step
@@ -218,7 +224,9 @@ class Classifier(LightningModule):
             trainer = self.trainer
             hardware = Hardware(trainer.strategy.root_device, trainer.precision, trainer.world_size > 1)
             predictor = Predictor(self.network.cpu().float(), hardware)
-            start_head("fitted", predictor, data.pictures, data.split.train, data.seed)
+            start_head(
+                replace(self.model, head="fitted"), predictor, data.pictures, data.split.train, data.seed
+            )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.history.flush()  # stops a run that has diverged before it replaces a good checkpoint

@@ -1,7 +1,7 @@
 """The one network: backbones, a pooled read-out and a linear head."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Self
@@ -9,13 +9,10 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from evenmix.backbones.backbone import Backbone
 from evenmix.data.options import MAX_SIZE
 from evenmix.data.pixels.depth import Levels
-
-MAP_SIDE = 28  # of a class activation map
 
 
 def tempered(logits: Tensor, temperature: Tensor | float, prior: Tensor) -> Tensor:
@@ -33,6 +30,8 @@ class Blueprint:
     classes: list[str]
     prior: list[float]  # the class shares that the probabilities are calibrated for
     layers_per_stage: int = 1  # of a ResNet that are read, if `deep`
+    # Of each backbone, as `Backbone` names them. None stands for those that evenmix 0.3 chose.
+    readouts: list[str] | None = field(default=None, compare=False)
     levels: Levels = field(default=None, compare=False)  # black and white in pictures of more than 8 bits
 
     def __post_init__(self) -> None:
@@ -54,20 +53,28 @@ class Network(nn.Module):
     spread: Tensor
 
     def __init__(self, blueprint: Blueprint, sources: Sequence[Path | nn.Module] | None = None) -> None:
-        """`sources` has each backbone's file of weights, or the user's own module."""
+        """`sources` has each backbone's file of weights, the user's own module, or a Backbone to share."""
         super().__init__()
-        self.blueprint = blueprint
-        given: Sequence[Path | nn.Module | None] = sources or [None] * len(blueprint.backbones)
+        count = len(blueprint.backbones)
+        given: Sequence[Path | nn.Module | None] = sources or [None] * count
+        readouts: Sequence[str | None] = blueprint.readouts or [None if blueprint.deep else "pooled"] * count
         self.parts = [
-            Backbone(name, blueprint.size, blueprint.deep, blueprint.layers_per_stage, source)
-            for name, source in zip(blueprint.backbones, given, strict=True)
+            source
+            if isinstance(source, Backbone)
+            else Backbone(name, blueprint.size, readout, blueprint.layers_per_stage, source)
+            for name, readout, source in zip(blueprint.backbones, readouts, given, strict=True)
         ]
+        self.blueprint = replace(blueprint, readouts=[part.readout for part in self.parts])
         self.backbones = nn.ModuleList(self.parts)
         *starts, width = accumulate((part.width for part in self.parts), initial=0)
         self.views = [
             slice(start + view.start, start + view.stop)
             for start, part in zip(starts, self.parts, strict=True)
             for view in part.views
+        ]
+        self.embeddings = [
+            slice(start + part.embedding.start, start + part.embedding.stop)
+            for start, part in zip(starts, self.parts, strict=True)
         ]
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
@@ -84,19 +91,9 @@ class Network(nn.Module):
             return self.head((features - self.centre) / self.spread)
 
     @torch.no_grad()
-    def activation_maps(self, pixels: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """[n, MAP_SIDE, MAP_SIDE]: where the deepest layers find evidence for each picture's class."""
-        pictures = torch.from_numpy(pixels).permute(0, 3, 1, 2)
-        weights = ((self.head.weight - self.head.weight.mean(dim=0)) / self.spread)[torch.from_numpy(classes)]
-        shares = weights.split([part.width for part in self.parts], dim=1)
-        maps = [
-            part.evidence(pictures, share)[:, None] for part, share in zip(self.parts, shares, strict=True)
-        ]
-        return (
-            torch.cat([functional.interpolate(one, MAP_SIDE, mode="bilinear") for one in maps], 1)
-            .sum(1)
-            .numpy()
-        )
+    def class_weights(self, classes: np.ndarray) -> Tensor:
+        """[n, width]: how much each feature speaks for each of these classes, against the others."""
+        return ((self.head.weight - self.head.weight.mean(dim=0)) / self.spread)[torch.from_numpy(classes)]
 
     @torch.no_grad()
     def apply_temperature(self, temperature: float) -> None:

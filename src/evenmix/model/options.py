@@ -1,19 +1,27 @@
-"""The `model.*` and `optim.*` settings, and the learning rate that they give."""
+"""The `model.*`, `optim.*` and `decision.*` settings, and the learning rate that they give."""
 
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
-from evenmix.errors import require
+from evenmix.console import listed
+from evenmix.errors import EvenmixError, require
 from evenmix.model import heads
 
 
 @dataclass
 class ModelOptions:
-    backbones: list[str] = field(default_factory=lambda: ["resnet18.tv_in1k"])  # timm's names
+    backbones: list[str] = field(
+        default_factory=lambda: ["resnet18.tv_in1k"]
+    )  # timm's names, each with any @size
     weights: list[str] = field(default_factory=list)  # a file per backbone, instead of timm's download
     pretrained: bool = True
     head: str = "fitted"  # a module of `heads`
     layers_per_stage: int = 4  # of a ResNet that a fitted head reads, counted from the stage's end
+    embeddings: bool = True  # a fitted head also reads each model's own embedding
+    names: bool = True  # and the class names, if a backbone knows text
     train_stages: int | None = 2  # how many of a backbone's last stages are trained; null is all
     freeze_norm: bool = True  # batch norm keeps its pretrained statistics
 
@@ -68,3 +76,49 @@ class OptimOptions:
         else:
             shape = 1
         return shape / (1 + self.time_decay * (steps_done + 1))
+
+
+@dataclass
+class DecisionOptions:
+    """`recall` and `cost` are one number beside `normal`, and else a number for each class that is named."""
+
+    normal: str | None = None  # the class that needs no action; every other one is an alarm
+    recall: Any = None  # the share to catch
+    cost: Any = None  # of a miss, in false alarms
+
+    def __post_init__(self) -> None:
+        if self.recall is not None and self.cost is not None:
+            raise EvenmixError("decision.recall and decision.cost each choose the point. Give one of them.")
+        for key, highest, rule in (
+            ("recall", 1, "above 0 and under 1, as 0.95"),
+            ("cost", math.inf, "above 0"),
+        ):
+            if (given := getattr(self, key)) is None:
+                continue
+            if isinstance(given, dict) == (self.normal is not None):
+                raise EvenmixError(
+                    f"decision.{key} is one number beside decision.normal, the class that needs no action. Without "
+                    "that, give it by class, as {rust:0.95}."
+                )
+            for number in given.values() if isinstance(given, dict) else [given]:
+                require(
+                    type(number) in (int, float) and 0 < number < highest, f"decision.{key}", number, rule
+                )
+
+    @property
+    def has_target(self) -> bool:
+        return self.recall is not None or self.cost is not None
+
+    def check_classes(self, classes: Sequence[str]) -> None:
+        named = [self.normal] if self.normal is not None else self.recall or self.cost or []
+        if unknown := [name for name in named if name not in classes]:
+            raise EvenmixError(f"The decision names {unknown[0]!r}, but the classes are {listed(classes)}.")
+
+
+def as_target(given: Any) -> Any:
+    """A recall or cost as it is typed, or as a dict of texts, in numbers."""
+    if isinstance(given, dict):
+        return {str(name): as_target(number) for name, number in given.items()}
+    with suppress(ValueError):
+        return float(given) if isinstance(given, str) else given
+    return given

@@ -16,6 +16,12 @@ MAX_SHARES = 6  # lines under a mixed picture
 class Predictions:
     indices: np.ndarray  # [n], into the PictureSet
     probabilities: np.ndarray  # [n, classes]
+    decided: np.ndarray | None = None
+
+    @property
+    def answers(self) -> np.ndarray:
+        """The number of a class, or one past the last for `unfamiliar`. Without a decision, the likeliest."""
+        return self.probabilities.argmax(axis=1) if self.decided is None else self.decided
 
 
 @dataclass(frozen=True)

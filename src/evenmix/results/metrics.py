@@ -16,7 +16,8 @@ from sklearn.metrics import (
 )
 
 from evenmix.data.pictures import PictureSet
-from evenmix.hardware import Hardware
+from evenmix.model.decision import Point
+from evenmix.results.decision import measure_point
 from evenmix.results.findings import Predictions, lowest
 from evenmix.results.intervals import accuracy_interval, balanced_accuracy_interval
 
@@ -27,26 +28,40 @@ PACKAGES = ("evenmix", "torch", "timm", "lightning", "numpy", "pillow")
 
 
 def describe_test(
-    pictures: PictureSet, test: Predictions, is_seen: np.ndarray, prior: Sequence[float], hardware: Hardware
+    pictures: PictureSet,
+    test: Predictions,
+    is_seen: np.ndarray,
+    prior: Sequence[float],
+    hardware: dict[str, str],
+    point: Point,
 ) -> dict[str, Any]:
     """What the metrics.json of a run and of an evaluation share. `is_seen` marks look-alikes of training pictures."""
-    unseen = Predictions(test.indices[~is_seen], test.probabilities[~is_seen])
+    unseen = Predictions(test.indices[~is_seen], test.probabilities[~is_seen], test.answers[~is_seen])
+    truest = unseen if len(unseen.indices) else test
+    labels, groups = pictures.labels[truest.indices], pictures.groups[truest.indices]
     return {
         "classes": pictures.classes,
         "test_unseen": score_pictures(pictures, unseen, prior)
         if is_seen.any() and not is_seen.all()
         else None,
         "test": score_pictures(pictures, test, prior),
+        "decision": measure_point(
+            point, pictures.classes, truest.probabilities, truest.answers, labels, groups
+        ),
         "test_seen": int(is_seen.sum()),
         "caveats": pictures.audit.caveats,
-        "hardware": hardware.describe() | {"system": platform.system()},
+        "hardware": hardware | {"system": platform.system()},
         "versions": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
     }
 
 
 def score_pictures(pictures: PictureSet, found: Predictions, prior: Sequence[float]) -> dict[str, Any]:
     rows, shares = found.indices, dict(zip(pictures.classes, prior, strict=True))
-    return score(pictures.labels[rows], found.probabilities, pictures.classes, pictures.groups[rows], shares)
+    unfamiliar = {} if found.decided is None else {"unfamiliar": float((found.answers == len(prior)).mean())}
+    return (
+        score(pictures.labels[rows], found.probabilities, pictures.classes, pictures.groups[rows], shares)
+        | unfamiliar
+    )
 
 
 def score(

@@ -36,11 +36,15 @@ def render_page(template_name: str, path: Path, **values: Any) -> None:
 
 
 def embed_picture(pixels: np.ndarray) -> str:
-    """A uint8 [height, width, 3] picture as the `data:` address of a thumbnail."""
+    return data_address(as_jpeg(pixels), "jpeg")
+
+
+def as_jpeg(pixels: np.ndarray, side: int = THUMBNAIL_SIDE) -> bytes:
+    """A thumbnail of a uint8 [height, width, 3] picture."""
     picture, stream = Image.fromarray(pixels), io.BytesIO()
-    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    picture.thumbnail((side, side))
     picture.save(stream, "JPEG", quality=80)
-    return data_address(stream.getvalue(), "jpeg")
+    return stream.getvalue()
 
 
 def data_address(content: bytes, image_format: str) -> str:

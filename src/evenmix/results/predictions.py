@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import csv
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:  # comparing runs needs no torch
 
 COLUMNS = ("path", "label", "predicted", "confidence")
 DECIMALS = 6
+_RENAMED = re.compile(r"^(?:p\()+(\w+)\)+$")  # as `prediction_header` does
 
 
 def prediction_header(classes: Sequence[str], labelled: bool) -> list[str]:
@@ -33,29 +35,54 @@ def prediction_header(classes: Sequence[str], labelled: bool) -> list[str]:
     return fixed + [renamed(name) if name in COLUMNS else name for name in classes]
 
 
-def prediction_rows(
-    names: Sequence[str], classes: Sequence[str], probabilities: np.ndarray, labels: np.ndarray | None = None
-) -> Iterator[list[object]]:
-    """A row per picture. `labels` are indices into `classes`."""
-    for position, (name, row) in enumerate(zip(names, probabilities, strict=True)):
-        label = [] if labels is None else [classes[labels[position]]]
-        best, rounded = row.argmax(), row.astype(float).round(DECIMALS).tolist()
-        yield [name, *label, classes[best], rounded[best], *rounded]
+def own_answer(word: str, classes: Sequence[str]) -> str:
+    """`unfamiliar` or `unsure`, in as many brackets as it takes to differ from every class."""
+    return own_answer(f"({word})", classes) if word in classes else word
 
 
-def write_predictions(path: Path, pictures: PictureSet, predictions: Predictions) -> None:
-    names = [pictures.names[index] for index in predictions.indices]
-    labels = pictures.labels[predictions.indices]
-    rows = prediction_rows(names, pictures.classes, predictions.probabilities, labels)
+def answer_names(classes: Sequence[str]) -> list[str]:
+    """By the number that a decision gives."""
+    return [*classes, own_answer("unfamiliar", classes)]
+
+
+def probability_cells(probabilities: np.ndarray) -> list[float]:
+    """The confidence, then each class's."""
+    rounded = probabilities.astype(float).round(DECIMALS).tolist()
+    return [max(rounded), *rounded]
+
+
+def write_predictions(path: Path, pictures: PictureSet, found: Predictions) -> None:
+    answers = answer_names(pictures.classes)
+    rows = (
+        [
+            pictures.names[index],
+            pictures.classes[pictures.labels[index]],
+            answers[answer],
+            *probability_cells(row),
+        ]
+        for index, answer, row in zip(found.indices, found.answers, found.probabilities, strict=True)
+    )
     write_csv(path, prediction_header(pictures.classes, labelled=True), rows)
 
 
 def read_predictions(path: Path) -> tuple[list[str], list[str], list[str]]:
-    """The path, label and predicted class of each picture in a run's predictions.csv."""
+    """The path, label and likeliest class of each picture in a run's predictions.csv."""
     with formats.reading(path), path.open(encoding="utf-8-sig", newline="") as stream:
-        rows = [[unescape(row[key]) for key in COLUMNS[:3]] for row in csv.DictReader(stream)]
-        names, labels, predicted = map(list, zip(*rows, strict=True))
-    return names, labels, predicted
+        header, *table = ([*map(unescape, row)] for row in csv.reader(stream) if row)
+        classes = [
+            _RENAMED.sub(r"\1", one)
+            if _RENAMED.sub(r"\1", one) in COLUMNS and f"p({one})" not in header
+            else one
+            for one in header[4:]
+        ]
+        rows = []
+        for name, label, predicted, *cells in table:
+            shares = {predicted: 0.0} | dict(zip(classes, map(float, cells[1:]), strict=True))
+            rows.append(
+                (name, label, max(shares, key=shares.__getitem__))
+            )  # in a tie from rounding, the answer
+        names, labels, likeliest = map(list, zip(*rows, strict=True))
+    return names, labels, likeliest
 
 
 def suspicion(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from evenmix.data.stratify import Split
 from evenmix.files import write_bytes
 from evenmix.results import galleries
 from evenmix.results.audit import audit_values
+from evenmix.results.decision import in_words
 from evenmix.results.figures import draw_figures
 from evenmix.results.findings import Findings, weakest_classes
 from evenmix.results.metrics import WANTED_RECALL, confusion, tradeoff
@@ -24,7 +25,7 @@ def write_results(folder: Path, findings: Findings, split: Split | None, started
     findings.metrics["seconds"] = time.time() - started
     write_report(folder, findings, split)
     write_metrics(folder, findings.metrics | {"seconds": time.time() - started})
-    show_scores(findings.metrics)
+    show_scores(findings.metrics, _decision_words(findings))
 
 
 def write_report(folder: Path, findings: Findings, split: Split | None) -> None:
@@ -50,6 +51,8 @@ def write_report(folder: Path, findings: Findings, split: Split | None) -> None:
         headlines=headlines(findings.metrics),
         notes=score_notes(findings.metrics),
         rows=rows,
+        decision=findings.metrics.get("decision"),
+        decision_words=_decision_words(findings),
         enough_to_judge=ENOUGH_TEST_GROUPS,
         wanted_recall=WANTED_RECALL,
         tradeoffs={
@@ -66,3 +69,7 @@ def write_report(folder: Path, findings: Findings, split: Split | None) -> None:
         mixed=galleries.mixed_cards(findings),
         **audit_values(pictures, counts, findings.metrics["group_counts"]),
     )
+
+
+def _decision_words(findings: Findings) -> list[str]:
+    return in_words(decision) if (decision := findings.metrics.get("decision")) else []

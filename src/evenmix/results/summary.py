@@ -42,7 +42,7 @@ def show_counts(counts: Counts, groups: Counts) -> None:
         console.print("In brackets: the groups of related pictures that these form.")
 
 
-def show_scores(metrics: Mapping[str, Any]) -> None:
+def show_scores(metrics: Mapping[str, Any], decision_words: Sequence[str] = ()) -> None:
     """Recall per class, then the headline figures, from the content of metrics.json."""
     titled = headlines(metrics)
     scores, table = titled[0][1], _table(["pictures", "recall", "95% interval"])
@@ -67,7 +67,14 @@ def show_scores(metrics: Mapping[str, Any]) -> None:
             f"Always guessing the largest class gets {percent(scores['majority_accuracy'])} "
             f"of these {counted(scores['pictures'], 'picture')} right."
         )
-    for note in score_notes(metrics):
+        if scores.get("unfamiliar"):
+            console.print(
+                f"{percent(scores['unfamiliar'])} of them are answered `unfamiliar`, and scored by their "
+                "likeliest class."
+            )
+    if decision := metrics.get("decision"):
+        console.print("\n".join(decision_words), style="bold")
+    for note in score_notes(metrics) + (decision["notes"] if decision else []):
         console.print(printable(note), style="yellow")
 
 

@@ -1,15 +1,13 @@
 """A run, from its pictures to its report. With several processes each runs this, and the first writes."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch.loggers import Logger
 from xxhash import xxh3_128_hexdigest
 
 from evenmix import formats
@@ -21,12 +19,10 @@ from evenmix.data.pictures import PictureSet, load_pictures
 from evenmix.data.split import make_splits, stored_splits
 from evenmix.data.split_record import write_split
 from evenmix.data.stratify import PARTS, Split
-from evenmix.errors import EvenmixError, diverged
-from evenmix.hardware import Hardware, choose_hardware, from_each_process
-from evenmix.model.build import new_network, start_head
-from evenmix.model.losses import model_prior
-from evenmix.model.network import Network
-from evenmix.model.predictor import Predictor
+from evenmix.errors import EvenmixError
+from evenmix.files import whole_file
+from evenmix.hardware import choose_hardware, from_each_process
+from evenmix.model.decision import HeldOut
 from evenmix.model.saved import save_model
 from evenmix.results.findings import Findings, MixedSamples, Predictions
 from evenmix.results.metrics import describe_test, score_pictures
@@ -34,13 +30,12 @@ from evenmix.results.predictions import write_predictions
 from evenmix.results.report import write_results
 from evenmix.results.summary import show_counts
 from evenmix.run_folder import File, checkpoint_path, checkpoints, write_roots
+from evenmix.training.fitter import NONE, Fitted, Fitter
 from evenmix.training.loggers import Loggers
-from evenmix.training.trainer import Training, own_callbacks, own_transform, train
+from evenmix.training.trainer import own_callbacks, own_transform
 
 logger = logging.getLogger(__name__)
 
-NONE = np.empty(0, np.int64)
-SURE = 0.99  # above this probability, 16-bit rounding changes the third decimal at most
 MIXED_EXAMPLES = 6
 
 
@@ -65,8 +60,10 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
             splits = [Split(np.union1d(fold.train, fold.val), NONE, fold.test) for fold in splits]
         whole = Split(np.arange(len(pictures)), NONE, np.sort(np.concatenate([fold.test for fold in splits])))
         logger.info(f"These are the parts of the first of {config.folds} folds:")
-    if config.trains and config.optim.patience and not len(splits[0].val):
-        raise EvenmixError("optim.patience needs a validation part. Raise the second fraction of data.split.")
+    if config.trains and not len(splits[0].val) and (config.optim.patience or config.decision.has_target):
+        needy = "optim.patience" if config.optim.patience else "With epochs, choosing the decision's point"
+        raise EvenmixError(f"{needy} needs a validation part. Raise the second fraction of data.split.")
+    config.decision.check_classes(pictures.classes)
     _keep_split(folder, pictures, splits, is_resumed, is_writer)
     show_counts(*_counts(config, pictures, splits[0]).values())
     logger.info("Device: {device} ({name}), precision {precision}.".format_map(hardware.describe()))
@@ -74,41 +71,46 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
     with loggers:
         # Fit and test a model for each split.
         fitter = Fitter(config, pictures, hardware, folder, loggers.all)
-        found = np.empty((len(pictures), len(pictures.classes)), np.float32)
-        trainings, selection_scores = [], []
+        probabilities = np.empty((len(pictures), len(pictures.classes)), np.float32)
+        answers, followed, selection_scores = np.empty(len(pictures), np.int64), [], []
         for number, split in enumerate(splits, 1):
             if config.folds:
                 logger.info(f"Fold {number} of {config.folds}.")
             tested = fitter.fit(split, f"fold-{number}" if config.folds else "before-refit" * config.refit)
-            found[split.test] = fitter.test(tested, split.test)
-            val = fitter.scores(Predictions(split.val, fitter.predict(tested.network, split.val)), tested)
-            unseen = val or (None if config.trains else fitter.scores(tested.out_of_fold, tested))
-            trainings.append(tested.training)
-            selection_scores += [_aimed_score(unseen, config.aim)] if unseen else []
-        test = Predictions(whole.test, found[whole.test])
+            probabilities[split.test], answers[split.test], _ = fitter.test(tested, split.test)
+            followed.append((tested.training, tested.widening, tested.predictor.decision.held_out))
+            if unseen := tested.val or (None if config.trains else tested.out_of_fold):
+                selection_scores.append(
+                    _aimed_score(score_pictures(pictures, unseen, tested.predictor.prior), config.aim)
+                )
+        test = Predictions(whole.test, probabilities[whole.test], answers[whole.test])
 
         # Save that model, or one that is made the same way from all the pictures.
-        learnt_from = np.unique(np.concatenate(list(vars(whole).values()))) if config.refit else whole.train
-        saved = fitter.fit_to_all(learnt_from, trainings) if config.folds or config.refit else tested
+        saved, learnt_from = tested, whole.train
+        if config.folds or config.refit:
+            logger.info("Making the saved model from all the pictures.")
+            learnt_from = np.unique(np.concatenate(list(vars(whole).values())))
+            saved = fitter.fit(Split(learnt_from, NONE, NONE), tested=followed)
         if is_writer:
             write_predictions(folder / File.PREDICTIONS, pictures, test)
-            save_model(saved.network, folder / File.MODEL)
+            save_model(saved.predictor.network, folder / File.MODEL, saved.predictor.decision)
             write_signatures(folder / File.LEARNT_FROM, pictures.signatures.take(np.sort(learnt_from)))
+            _keep_for_later(folder, pictures, saved, test if saved is tested else None)
 
         # Report.
         shown = saved if config.folds else tested
         out_of_fold = shown.out_of_fold or (test if config.folds else fitter.cross_validated(whole.train))
         if not is_writer:
             return
-        metrics = _metrics(config, pictures, whole, splits, test, shown, hardware) | {
-            "val": None if config.folds else val,
+        metrics = _metrics(config, pictures, whole, splits, test, shown) | {
+            "val": shown.val and score_pictures(pictures, shown.val, shown.predictor.prior),
             "selection_score": fmean(selection_scores) if selection_scores else None,
             "command": command,
         }
         mixed = _mixed_samples(config, pictures, whole.train)
         loggers.log_outcome(metrics, mixed)
     findings = Findings(
-        pictures, test, metrics, saved.network.activation_maps, out_of_fold, shown.training.curves, mixed
+        pictures, test, metrics, saved.predictor.activation_maps, out_of_fold, shown.training.curves, mixed
     )
     write_results(folder, findings, None if config.folds else whole, started)
     for checkpoint in checkpoints(folder):
@@ -117,95 +119,17 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
     console.print(f"\nResults: {folder}\nOpen {folder / File.REPORT} for the whole picture.")
 
 
-@dataclass(frozen=True)
-class Fitted:
-    network: Network
-    out_of_fold: Predictions | None  # for the training pictures, from fitting the head
-    training: Training = field(default_factory=Training)
-
-
-@dataclass(frozen=True)
-class Fitter:
-    """Makes and tests the models of one run."""
-
-    config: Config
-    pictures: PictureSet
-    hardware: Hardware
-    folder: Path
-    loggers: list[Logger]
-
-    def fit(self, split: Split, name: str = "", stop_at: float = 1.0) -> Fitted:
-        """Training goes on from the checkpoint `name` if that exists, and ends at the share `stop_at` of its plan."""
-        config, counts = self.config, np.bincount(self.pictures.labels[split.train])
-        prior = model_prior(config.aim, config.active_loss, counts, config.balance.targets(counts))
-        if config.model.head == "fitted" and not config.folds:  # which are counted aloud already
-            logger.info(f"Fitting the head to {len(split.train):,} pictures.")
-        fitted = self._untrained(config.model.head, prior, split.train)
-        if config.trains:
-            source = self.pictures, split
-            training = train(
-                config, fitted.network, source, self.hardware, self.folder, name, self.loggers, stop_at
-            )
-            fitted = replace(fitted, training=training)
-        fitted.network.cpu().eval()
-        return fitted
-
-    def fit_to_all(self, indices: np.ndarray, tested: Sequence[Training]) -> Fitted:
-        """With nothing left to validate on, it stops where the tested models did, and is calibrated like them."""
-        logger.info("Making the saved model from all the pictures.")
-        fitted = self.fit(Split(indices, NONE, NONE), stop_at=median(one.kept_share for one in tested))
-        if fitted.training.steps:
-            fitted.network.apply_temperature(
-                median([one.temperature for one in tested if one.kept_step] or [1.0])
-            )
-        return fitted
-
-    def predict(self, network: Network, indices: np.ndarray, hardware: Hardware | None = None) -> np.ndarray:
-        predictor = Predictor(network, hardware or self.hardware, cached=not self.config.trains)
-        found = predictor.probabilities(self.pictures, indices)
-        if not np.isfinite(found).all():
-            raise diverged("in the last step")
-        return found
-
-    def test(self, fitted: Fitted, indices: np.ndarray) -> np.ndarray:
-        """With one split, what the saved model will give: float32 is used wherever rounding could show."""
-        exact, held_out = replace(self.hardware, precision="32-true"), fitted.out_of_fold
-        if self.config.folds or self.hardware == exact:
-            return self.predict(fitted.network, indices)
-        # A 16-bit pass costs about half as much, so it pays only if it settles half of the pictures.
-        if held_out and (held_out.probabilities.max(axis=1) < SURE).mean() > 0.5:
-            return self.predict(fitted.network, indices, exact)
-        found = self.predict(fitted.network, indices)
-        unsure = found.max(axis=1) < SURE
-        found[unsure] = self.predict(fitted.network, indices[unsure], exact)
-        return found
-
-    def scores(self, found: Predictions | None, fitted: Fitted) -> dict[str, Any] | None:
-        prior = fitted.network.blueprint.prior
-        return score_pictures(self.pictures, found, prior) if found and len(found.indices) else None
-
-    def cross_validated(self, indices: np.ndarray) -> Predictions | None:
-        """Out-of-fold predictions for a recipe that fits no head, from one on its pretrained backbones."""
-        if not self.config.model.pretrained:
-            return None
-        logger.info("Looking for labels that seem wrong.")
-        classes = len(self.pictures.classes)
-        return self._untrained("fitted", np.full(classes, 1 / classes), indices).out_of_fold
-
-    def _untrained(self, head: str, prior: np.ndarray, indices: np.ndarray) -> Fitted:
-        config, pictures = self.config, self.pictures
-        network = new_network(
-            replace(config.model, head=head),
-            pictures.classes,
-            prior,
-            config.data.size,
-            config.seed,
-            levels=pictures.levels,
-        )
-        found = start_head(
-            head, Predictor(network, self.hardware, cached=True), pictures, indices, config.seed
-        )
-        return Fitted(network, None if found is None else Predictions(indices, found))
+def _keep_for_later(folder: Path, pictures: PictureSet, saved: Fitted, test: Predictions | None) -> None:
+    """What `serve` and `decide` use: the training pictures' embeddings, and the `test` of this very model."""
+    indices, embeddings = saved.predictor.decision.examples or (NONE, NONE)
+    names, labels = np.array([pictures.names[index] for index in indices]), pictures.labels[indices]
+    with whole_file(folder / File.NEIGHBOURS) as scratch:
+        np.savez(scratch, format=formats.FIRST.number, names=names, labels=labels, embeddings=embeddings)
+    if test:
+        rows, is_unfamiliar = test.indices, test.answers == len(pictures.classes)
+        tested = HeldOut(test.probabilities, pictures.labels[rows], pictures.groups[rows], is_unfamiliar)
+        with whole_file(folder / File.TESTED) as scratch:
+            np.savez(scratch, format=formats.FIRST.number, **tested._asdict())
 
 
 def _keep_split(
@@ -253,10 +177,9 @@ def _metrics(
     splits: list[Split],
     test: Predictions,
     fitted: Fitted,
-    hardware: Hardware,
 ) -> dict[str, Any]:
     """With folds, `whole` has every picture for training, and those of any fold for the test."""
-    groups, training, prior = pictures.groups, fitted.training, fitted.network.blueprint.prior
+    groups, training, prior = pictures.groups, fitted.training, fitted.predictor.prior
     seen = np.concatenate([one.test[np.isin(groups[one.test], groups[one.train])] for one in splits])
     describes = "the saved model, on test pictures that decided nothing about it."
     then = "The saved model was then made the same way from all the pictures"
@@ -275,10 +198,17 @@ def _metrics(
         "steps": training.steps,
         "kept_step": training.kept_step,
         "resumed_from_step": training.resumed_from_step,
-        "world_size": torch.distributed.get_world_size() if hardware.is_shared else 1,
+        "world_size": torch.distributed.get_world_size() if fitted.predictor.hardware.is_shared else 1,
         "training_seconds": training.seconds,
         "digests": {name: pictures.digest(indices) for name, indices in parts.items()},
-        **describe_test(pictures, test, np.isin(test.indices, seen), prior, hardware),
+        **describe_test(
+            pictures,
+            test,
+            np.isin(test.indices, seen),
+            prior,
+            fitted.predictor.describe(),
+            fitted.predictor.decision.point,
+        ),
     }
 
 

@@ -34,7 +34,7 @@ def find_appearances(digests: list[str], previews: Rows, own_weights: Sequence[s
 
     def compute(missing: list[int]) -> Iterator[np.ndarray]:
         with torch.random.fork_rng(devices=[]):  # building draws weights; the caller keeps its seed
-            backbone = Backbone(BACKBONE, PREVIEW_SIDE, True, LAYERS, weights, STAGES)
+            backbone = Backbone(BACKBONE, PREVIEW_SIDE, "stages", LAYERS, weights, STAGES)
         frozen = FrozenBackbone(backbone, Hardware(torch.device("cpu"), "32-true"), BATCH)
         return frozen.in_batches(
             lambda rows: _evenly_exposed(previews[rows]), missing, "Looking for look-alikes"

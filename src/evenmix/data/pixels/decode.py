@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from evenmix.data.pixels.depth import EACH, Levels, to_eight_bits, value_range
-from evenmix.data.pixels.samples import MAX_PIXELS, PNG, Samples, read_png, read_samples
+from evenmix.data.pixels.samples import MAX_PIXELS, PNG, Samples, read_png, read_samples, stored_size
 from evenmix.errors import EvenmixError
 
 FLATTENED_PIXELS = 16_000_000  # a transparent picture is reduced by a whole factor, to no less than this
@@ -144,6 +144,12 @@ def _from_array(values: np.ndarray, levels: Levels) -> Image.Image:
     ):  # alpha is on the same scale
         values = to_eight_bits(values, levels)
     return _from_samples(Samples(values), levels)
+
+
+def count_pixels(stream: IO[bytes]) -> int:
+    """From the header alone."""
+    with _reasons():
+        return math.prod(stored_size(stream) or _open(stream).size)
 
 
 def squash(image: Image.Image, size: int) -> np.ndarray:

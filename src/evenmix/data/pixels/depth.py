@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 EACH: Literal["each"] = "each"
+NO_DATA_VALUES = 3  # that a picture may have, at each end of its range
 Levels = Sequence[float] | Literal["each"] | None
 
 
@@ -38,11 +39,10 @@ def value_range(samples: np.ndarray) -> tuple[float, float]:
     values[~np.isfinite(values) | (np.abs(values) > 1e30)] = np.nan
     if np.isnan(values).all():
         return math.nan, math.nan
-    low, high = np.nanmin(values), np.nanmax(values)
-    if (inner := values[(low < values) & (values < high)]).size and (span := np.ptp(inner)):
-        for end, gap in ((low, inner.min() - low), (high, high - inner.max())):
-            if gap > 2 * span:  # one value, far from all others, such as -9999
-                values[values == end] = np.nan
+    distinct = np.unique(values[~np.isnan(values)])
+    if len(distinct) > 2 * NO_DATA_VALUES + 1:  # such as -9999: a few values, far from all others
+        low, high = distinct[NO_DATA_VALUES], distinct[-NO_DATA_VALUES - 1]
+        values[(values < low - 2 * (high - low)) | (values > high + 2 * (high - low))] = np.nan
     # What does not fill two by two pixels is a fault of the sensor.
     blocks = np.stack([values[:-1, :-1], values[1:, :-1], values[:-1, 1:], values[1:, 1:]])
     darkest, brightest = blocks.max(axis=0), blocks.min(axis=0)

@@ -29,11 +29,20 @@ def read_samples(stream: IO[bytes], first_page: bool) -> Samples | None:
     return _read_tiff(stream, first_page) if header.startswith(TIFF) else None
 
 
-def read_png(stream: IO[bytes]) -> Samples:
+def stored_size(stream: IO[bytes]) -> tuple[int, ...] | None:
+    """Of a PNG or a TIFF, which Pillow may be unable to open."""
     stream.seek(0)
-    content = stream.read()
-    _check_size(*struct.unpack(">II", content[16:24]))
-    return Samples(imagecodecs.png_decode(content))
+    header = stream.read(24)
+    stream.seek(0)
+    if header.startswith(TIFF):
+        with tifffile.TiffFile(stream) as tiff:
+            return tiff.pages.first.imagewidth, tiff.pages.first.imagelength
+    return struct.unpack(">II", header[16:]) if header.startswith(PNG) else None
+
+
+def read_png(stream: IO[bytes]) -> Samples:
+    _check_size(*stored_size(stream) or (0, 0))
+    return Samples(imagecodecs.png_decode(stream.read()))
 
 
 def _read_tiff(stream: IO[bytes], first_page: bool) -> Samples | None:
@@ -55,7 +64,7 @@ def _read_tiff(stream: IO[bytes], first_page: bool) -> Samples | None:
         _check_size(page.imagewidth, page.imagelength)
         values = np.dstack([_channels_last(tiff.pages[index].asarray(), page.axes) for index in pages])
         if page.photometric == kinds.MINISWHITE and not first_page:
-            values = -values if values.dtype.kind == "f" else (2**page.bitspersample - 1) - values
+            values = 1 - values if values.dtype.kind == "f" else (2**page.bitspersample - 1) - values
         if channels == 2:  # as red and green
             values = np.dstack([values[..., :2], np.zeros_like(values[..., 0])])
         has_alpha = bands < page.samplesperpixel
@@ -75,7 +84,7 @@ def _channel_pages(tiff: tifffile.TiffFile, is_deep: bool) -> list[int]:
     count = len(tiff.pages)
     is_few = 1 < count <= 8 if is_deep else count == 3 and tiff.pages.first.bitspersample == 8
     are_equal = is_few and all(tiff.pages[index].shape == tiff.pages.first.shape for index in range(count))
-    return list(range(count)) if are_equal and "T" not in sizes else [0]
+    return list(range(count)) if are_equal and not sizes.keys() & {"T", "Z"} else [0]
 
 
 def _channels_last(values: np.ndarray, axes: str) -> np.ndarray:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from evenmix.console import listed
 from evenmix.data.options import DataOptions
 from evenmix.data.sources.cells import UnreadableTable, read_sheets
-from evenmix.data.sources.columns import MARKS, Row, Table, read_table
+from evenmix.data.sources.columns import MARKS, Row, Table, read_table, roles
 from evenmix.data.sources.matching import PictureFolder
-from evenmix.data.sources.naming import folded, part_named
+from evenmix.data.sources.naming import folded, part_named, plain
 from evenmix.data.sources.reading import Entry, Evidence, Reading
 from evenmix.data.sources.scan import PICTURE_EXTENSIONS, extension
 from evenmix.data.sources.weighing import setting
@@ -121,34 +121,54 @@ def _locate(
 def _readings(found: list[_Matched], folder: PictureFolder) -> list[Reading]:
     """One for each column that could be the label, of each set of tables that belong together."""
     found = [one for one in found if one.table.labels and not _is_placeholder(one)]
-    parted = [one for one in found if one.part]
-    families = []
-    for tables in (parted, [one for one in found if not one.part]):
-        paths = [set(one.paths) - {None} for one in tables]
-        are_disjoint = sum(map(len, paths)) == len(set().union(*paths)) and all(paths)
-        families += (
-            [tables]
-            if tables
-            and (are_disjoint or (tables is parted and len({one.part for one in tables}) == len(tables)))
-            else [[one] for one in tables]
-        )
+    families = [
+        family
+        for has_part in (True, False)
+        for family in _families([one for one in found if bool(one.part) == has_part])
+    ]
     readings = []
     for family in families:
-        headings = list(family[0].table.labels)
-        for heading in headings:
-            reading = _reading(family, heading, folder)
-            choices = [setting("data.table", family[0].choice)] * (len(families) > 1)
-            if len(headings) > 1 or reading.evidence < Evidence.STATED:
-                reading.source = (
-                    f"the {'columns of 0 and 1' if heading == MARKS else f'column {heading}'} of "
-                    f"{reading.source}"
-                )
-                choices += [setting("data.columns.label", heading)] * (
-                    heading != MARKS and bool(family[0].table.headings)
-                )
+        first = next((one for one in family if one.part == "train"), family[0])
+        for heading in first.table.labels:
+            # A competition's test.csv has the other columns of train.csv, and no label.
+            members = [(one, own) for one in family if (own := _like(heading, first.table, one.table))]
+            reading = _reading(members, folder)
+            choices = [setting("data.table", first.choice)] * (len(families) > 1)
+            if len(first.table.labels) > 1 or reading.evidence < Evidence.STATED:
+                column = "columns of 0 and 1" if heading == MARKS else f"column {heading}"
+                reading.source = f"the {column} of {reading.source}"
+                choices += [setting("data.columns.label", heading)] * (heading != MARKS)
             reading.setting = " ".join(choices) or "data.layout=table"
             readings.append(reading)
     return readings
+
+
+def _families(tables: list[_Matched], by_name: bool = True) -> list[list[_Matched]]:
+    """Tables belong together if they label different pictures, or different parts."""
+    paths = [set(one.paths) - {None} for one in tables]
+    are_disjoint = all(paths) and sum(map(len, paths)) == len(set().union(*paths))
+    if are_disjoint or len({one.part for one in tables} - {None}) == len(tables):
+        return [tables] if tables else []
+    alike = defaultdict(list)  # as train_v2.csv and test_v2.csv
+    for one in tables:
+        words = (word for word in re.split(r"[\W_]", one.choice) if not part_named(word))
+        alike[tuple(words) if by_name else one.choice].append(one)
+    return (
+        [family for some in alike.values() for family in _families(some, by_name=False)]
+        if tables[1:]
+        else [tables]
+    )
+
+
+def _like(heading: str, first: Table, other: Table) -> str | None:
+    """The other table's heading for the same labels."""
+    same = [one for one in other.labels if plain(one) == plain(heading)]
+    is_renamed = (
+        len(first.labels) == len(other.labels) == 1
+        and "label" in roles(other.headings, {})
+        and not set(other.labels) & set(first.headings)
+    )
+    return next(iter(same or (other.labels if is_renamed or not other.headings else ())), None)
 
 
 def _is_placeholder(found: _Matched) -> bool:
@@ -157,14 +177,14 @@ def _is_placeholder(found: _Matched) -> bool:
     return found.part == "test" and is_constant and len(found.paths) > 10 and not found.table.is_own_output
 
 
-def _reading(family: list[_Matched], heading: str, folder: PictureFolder) -> Reading:
-    names = [one.choice for one in family]
+def _reading(members: list[tuple[_Matched, str]], folder: PictureFolder) -> Reading:
+    """From each table, with the heading of its labels."""
+    names = [one.choice for one, _ in members]
     reading = Reading(folder.root, listed(names, 3), "", Evidence.FAINT, tables=names)
     first_rows: dict[str, tuple[int, Entry]] = {}
     missing, unlabelled, repeated = [], [], []
-    for table, name, part, paths in family:
-        own = next((one for one in table.labels if folded(one) == folded(heading)), next(iter(table.labels)))
-        cells, evidence, problem = table.labels[own]
+    for (table, name, part, paths), heading in members:
+        cells, evidence, problem = table.labels[heading]
         reading.evidence, reading.problem = max(reading.evidence, evidence), reading.problem or problem
         for row, label, path in zip(table.rows, cells, paths, strict=True):
             if not label:

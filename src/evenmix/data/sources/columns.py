@@ -27,8 +27,9 @@ _HEADINGS = {
     "part": ["part|split|partition", "subset|set|dataset|usage|phase", "isvalid"],
     "group": ["group(?:id)?"],
 }  # fmt: skip
-_MEASURE = re.compile(
+_NO_LABEL = re.compile(
     r".*(?:width|height|size|date|time|created|updated|url|licen[cs]e|comment|notes?|caption)(?:at|stamp)?"
+    r"|text|prompt|description|k?fold|photographer|author|camera"
 )
 _UNIT_HEADING = re.compile(rf"(?:site|clinic)?(?:{UNIT})(?:u?id|no|nr|num|number|name|code)?")
 _ID_HEADING = re.compile(r"(?i:(?:^|[\W_])(?:uu|u)?id)$|[a-z](?:Id|U?ID)$")
@@ -77,9 +78,7 @@ def read_table(name: str, lines: list[Line], options: DataOptions) -> Table | No
     if (found := _find_header(lines, options.columns)) is None:
         return None
     start, header, places = found
-    if (
-        header[places["file"] :][:1] == ["path"] and "confidence" in header[2:4]
-    ):  # then come classes, of any name
+    if header[:1] == ["path"] and "confidence" in header[2:4]:  # then come classes, of any name
         places = {role: place for role, place in places.items() if place < 4}
     if options.group:  # a regular expression, unless it is a heading
         places.pop("group", None)
@@ -102,20 +101,17 @@ def read_table(name: str, lines: list[Line], options: DataOptions) -> Table | No
     table = Table(
         name, _rows(name, header, lines, columns, places, ids, "part" in options.columns), headings=header
     )
-    if "label" in options.columns:
-        offered = (
-            {header[places["label"]]: Labels(columns[places["label"]], Evidence.STATED)}
-            if "label" in places
-            else {}
-        )
+    named = {(header[place] if header else str(place + 1)): place for place in range(width)}
+    if asked := options.columns.get("label"):
+        offered = {
+            one: Labels(columns[place], Evidence.STATED)
+            for one, place in named.items()
+            if plain(one) == plain(asked)
+        }
     else:
-        free = [
-            place
-            for place, cells in enumerate(columns)
-            if place not in places.values() or place == places.get("label")
-        ]
+        taken = [place for role, place in places.items() if role != "label"]
         offered = _offers(
-            table, {(header[place] if header else str(place + 1)): columns[place] for place in free}, options
+            table, {one: columns[place] for one, place in named.items() if place not in taken}, options
         )
     table.labels = {
         heading: _checked(table, labels, options) for heading, labels in offered.items() if heading
@@ -126,30 +122,30 @@ def read_table(name: str, lines: list[Line], options: DataOptions) -> Table | No
 def _find_header(lines: list[Line], named: Mapping[str, str]) -> tuple[int, list[str], dict[str, int]] | None:
     """The index of the first row of data, the header if there is one, and the place of each role."""
     top = [row for _, row in lines[:_HEADER_DEPTH]]
-    roles = [_roles(row, named) for row in top]
+    found = [roles(row, named) for row in top]
     start = next(
-        (index + 1 for index, places in enumerate(roles) if places.keys() >= {"file", "label", *named}), None
+        (index + 1 for index, places in enumerate(found) if places.keys() >= {"file", "label", *named}), None
     )
     start = start or next((index for index, row in enumerate(top) if _picture_column(row) is not None), None)
     if start is None:
         start = next(
-            (index + 1 for index, places in enumerate(roles[:-1]) if "file" in places and top[index][1:]),
+            (index + 1 for index, places in enumerate(found[:-1]) if "file" in places and top[index][1:]),
             None,
         )
     if start is None:
         return None
     header = top[start - 1] if start and sum(map(bool, top[start - 1])) > 1 else []
-    places, first = _roles(header, named), lines[start][1] if lines[start:] else []
+    places, first = roles(header, named), lines[start][1] if lines[start:] else []
     if "file" not in named and ("file" not in places or _picture_column(first[places["file"] :][:1]) is None):
         place = _picture_column(first)  # beside a running `id`, under any heading
         if place is not None and (
             "file" not in places or "://" not in first[place] or plain(header[places["file"]]) == "id"
         ):
             places["file"] = place
-    return (start, header, places) if places.keys() >= {"file", *named} else None
+    return (start, header, places) if places.keys() >= {"file", *(named if header else ())} else None
 
 
-def _roles(header: list[str], named: Mapping[str, str]) -> dict[str, int]:
+def roles(header: list[str], named: Mapping[str, str]) -> dict[str, int]:
     cells = list(map(plain, header))
     places = {role: cells.index(plain(name)) for role, name in named.items() if plain(name) in cells}
     for role in (role for role in _HEADINGS if role not in named):
@@ -209,24 +205,31 @@ def _offers(table: Table, columns: dict[str, list[str]], options: DataOptions) -
     columns = {
         heading: cells for heading, cells in columns.items() if any(cells) or plain(heading) == "label"
     }
-    *stated, weak = _HEADINGS["label"]
-    for patterns in (stated, [weak]):
-        if headings := [one for pattern in patterns for one in columns if re.fullmatch(pattern, plain(one))]:
-            return {one: Labels(columns[one], Evidence.STATED) for one in headings}
     marks = {heading: cells for heading, cells in columns.items() if _is_marks(cells)}
-    rest = {
-        heading: cells
-        for heading, cells in columns.items()
-        if len(columns) == 1
-        or not (
-            _MEASURE.fullmatch(plain(heading)) or _names_id(heading) or (heading in marks and len(marks) > 1)
-        )
-    }
-    offers = {
-        heading: Labels(cells, Evidence.STATED if len(columns) == 1 else Evidence.HINT)
-        for heading, cells in rest.items()
-    }
-    return ({MARKS: _from_marks(table, marks, options.unmarked)} if len(marks) > 1 else {}) | offers
+    is_one_hot = len(marks) > 1 and all(
+        sum(flag.lower() in _MARKED for flag in row) == 1 for row in zip(*marks.values(), strict=True)
+    )
+    if is_one_hot and "label" not in map(plain, marks):  # then `class_0` and `target` are classes
+        columns = {heading: cells for heading, cells in columns.items() if heading not in marks}
+    *strong, weak = (
+        [one for one in columns if re.fullmatch(pattern, plain(one))] for pattern in _HEADINGS["label"]
+    )
+    headings = [
+        one
+        for found in strong
+        for one in found
+        if not (weak and one in marks and plain(one) == "groundtruth")
+    ]
+    if headings := headings + weak * all(len(set(columns[one])) < 2 for one in headings):
+        return {one: Labels(columns[one], Evidence.STATED) for one in headings}
+    offers = {MARKS: _from_marks(table, marks, options.unmarked)} if len(marks) > 1 else {}
+    for heading, cells in columns.items():
+        is_other = _NO_LABEL.fullmatch(plain(heading)) or _names_id(heading)
+        if len(columns) == 1 and not offers:
+            offers[heading] = Labels(cells, Evidence.FAINT if is_other else Evidence.STATED)
+        elif not is_other and not (heading in marks and MARKS in offers):
+            offers[heading] = Labels(cells, Evidence.HINT)
+    return offers
 
 
 def _is_marks(cells: list[str]) -> bool:
@@ -262,7 +265,7 @@ def _checked(table: Table, labels: Labels, options: DataOptions) -> Labels:
     cells, problem = list(map(spelled.__getitem__, labels.cells)), labels.problem
     distinct, count = set(spelled.values()) - {""}, len(cells) - cells.count("")
     # Nearly a label for each picture: captions or measurements, unless a tiny table's heading says otherwise.
-    is_unique = len(distinct) > max(0.8 * count, 10 if "label" in _roles(table.headings, {}) else 2)
+    is_unique = len(distinct) > max(0.8 * count, 10 if "label" in roles(table.headings, {}) else 2)
     if spilled := next((cell for cell in distinct if re.search(r"[\r\n].*[,;\t]", cell)), None):
         problem = (
             f"The label in row {table.rows[cells.index(spilled)].line} of {table.name} runs over several "
@@ -291,13 +294,13 @@ def _mixture(cells: set[str], labels: set[str]) -> str | None:
             piece in other for other in labels - {cell} for piece in pieces if piece
         ):
             return cell
-        for separator in (r"\s*(?:[,+&/\n]| and )\s*", r"\s+"):
-            pieces = re.split(separator, cell)
-            is_reordered = separator != r"\s+" and any(
-                set(re.split(separator, other)) == set(pieces)
-                for other in labels - {cell}
-                if pieces[1:] and pieces[0] in other
-            )
-            if pieces[1:] and (set(pieces) <= labels or is_reordered):
+        if (pieces := re.split(r"\s*(?:[,+&/\n]| and )\s*", cell))[1:]:
+            reordered = (other for other in labels - {cell} if all(piece in other for piece in pieces))
+            if set(pieces) <= labels or any(len(other) == len(cell) for other in reordered):
                 return cell
-    return None
+    # `apple juice` may stand beside `apple` and `juice`, so spaces need more to show.
+    spaced = {cell: cell.split() for cell in cells if " " in cell and set(cell.split()) & labels}
+    are_tags = (
+        any("_" in cell for cell in spaced) or sum(set(words) <= labels for words in spaced.values()) > 1
+    )
+    return min(spaced) if are_tags else None

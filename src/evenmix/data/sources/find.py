@@ -58,18 +58,16 @@ def _folder_readings(
         else []
     )
     by_table: list[Reading] = []
-    if (
-        contents.tables
-        and options.layout in ("auto", "table")
-        and not options.pattern
-        and options.table != NO_TABLE
-    ):
+    tables = contents.tables + [
+        name for name in [options.table or ""] if extension(name) == "txt" and (root / name).is_file()
+    ]
+    if tables and options.layout in ("auto", "table") and not options.pattern and options.table != NO_TABLE:
         folder = (
             PictureFolder(pictures)
             if pictures
             else PictureFolder(root, [name for names in by_folder.values() for name in names])
         )
-        by_table = _chosen(table_readings(root, contents.tables, folder, options), options, root, is_test)
+        by_table = _chosen(table_readings(root, tables, folder, options), options, root, is_test)
     if not (by_folder or pictures):
         raise _no_pictures(root)
     # With data.test, a setting for tables may be meant for the other source.
@@ -94,7 +92,9 @@ def _chosen(readings: list[Reading], options: DataOptions, place: Path, is_test:
     if options.table in (None, NO_TABLE):
         return readings
     chosen = [
-        one for one in readings if any(options.table in (name, *name.split("#")) for name in one.tables)
+        one
+        for one in readings
+        if any(options.table in (name, *name.split("#"), name.rpartition("/")[2]) for name in one.tables)
     ]
     if not chosen and not is_test:
         raise EvenmixError(f"{place} has no table of labels called {options.table}. Check data.table.")

@@ -1,5 +1,6 @@
 """Finding the picture that each row of a label table means."""
 
+import filecmp
 import os
 import posixpath
 import re
@@ -105,7 +106,10 @@ class PictureFolder:
         if len(names) > 1:
             ranks = {name: _rank(name, row, part) for name in names}
             names = sorted(names, key=ranks.__getitem__, reverse=True)
-            if ranks[names[0]] == ranks[names[1]]:
+            tied = [self.root / name for name in names if ranks[name] == ranks[names[0]]]
+            if tied[1:] and not all(
+                tied[0].stat().st_size and filecmp.cmp(tied[0], one, shallow=False) for one in tied[1:]
+            ):
                 raise EvenmixError(
                     f"{row.name} in row {row.line} of {table} may be {names[0]} or {names[1]}. "
                     "Write more of its path, or set data.pictures to the right folder."

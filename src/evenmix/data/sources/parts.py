@@ -38,6 +38,8 @@ def with_parts(tree: Tree) -> tuple[Tree, str | None]:
     several = len({part_named(child) for child in part_folders}) > 1
     if (several and (not others or nested & part_folders)) or (nested & part_folders and not others):
         return _take_parts(plain, depth), None
+    if inner_set := _inner_set(plain, depth):
+        return with_parts(inner_set)
     if uneven := _at_any_depth(plain):
         return uneven, None
     is_doubtful = nested and nested <= part_folders
@@ -66,6 +68,17 @@ def _take_parts(tree: Tree, level: int) -> Tree:
                 rest = rest[1:]
             parted[folder[:level] + rest] += [(name, part) for name, _ in pictures]
     return _match_to_training(parted)
+
+
+def _inner_set(tree: Tree, depth: int) -> Tree | None:
+    """A branch with parts of its own and nearly all the pictures, as `dataset` beside `sample_images`."""
+    for branch in {folder[: depth + 1] for folder in tree if len(folder) > depth}:
+        inside = {folder: pictures for folder, pictures in tree.items() if folder[: depth + 1] == branch}
+        parts = {part_named(folder[depth + 1]) for folder in inside if len(folder) > depth + 2}
+        is_most = sum(map(len, inside.values())) > 0.8 * sum(map(len, tree.values()))
+        if {"train"} < parts - {None} and is_most and len(inside) < len(tree):
+            return inside
+    return None
 
 
 def _at_any_depth(tree: Tree) -> Tree | None:

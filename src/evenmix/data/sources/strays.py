@@ -1,5 +1,6 @@
 """What is neither a class nor a photo: masks, folders that repeat others, and pictures without a label yet."""
 
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -20,18 +21,18 @@ SAMPLE = 200  # names that are searched for masks under any ending, beside those
 
 _UNLABELLED = re.compile(
     r"\d*(?:(?:un|non?|not(?:yet)?|without|to(?:be)?|needs?|missing)"
-    r"(?:labell?|tagg?|sort|class(?:if[iy])?|categor[iy][sz]?|annotat(?:e|ion)?|review|assign|predict)(?:e?d|e|s|ing)?"
-    r"|unsure|notsure|unfamiliar|todo|inbox)(?:images?|photos|pictures|frames|data|yet)?\d*"
+    r"(?:labell?|tagg?|sort|class(?:if[iy])?|categor[iy][sz]?|annotat(?:e|ion)?|review|check|assign|predict)(?:e?d|e|s|ing)?"
+    r"|unlabell?ed.*|unsure|notsure|unfamiliar|todo|inbox)(?:images?|photos|pictures|frames|data|yet)?\d*"
 )
-_DOUBTFUL = re.compile(
-    r"unknown|unidentified|undetermined|unclear"
-)  # a class in one set, and no label in the next
+# A class in one set, and no label in the next.
+_DOUBTFUL = re.compile(r"unknown|unidentified|undetermined|unclear|#?n/a|tbd|nan|[?-]+|-1", re.IGNORECASE)
 _MASK_WORD = r"masks?|seg(?:mentation)?\w*|gt|ground[ _-]?truth|annotations?|labels?|trimaps?|mattes?"
 _MASK_FOLDER = re.compile(rf"(?:.*[ _-])?(?:{_MASK_WORD})(?:[ _-].*)?|thumb(?:nail)?s", re.IGNORECASE)
 _ALWAYS_DERIVED = re.compile(r"masks?|annotations?|labels|segmentation\w*|thumb(?:nail)?s", re.IGNORECASE)
 _MASK_AFFIX = re.compile(rf"[ _.-]*(?:{_MASK_WORD})[ _.-]*\d*", re.IGNORECASE)
 _COLLECTION = re.compile(
-    r"(?:.*\D)?(?:19|20)\d\d(?:\D.*)?|all(?:[ _-]?(?:photos|pictures|images))?|camera[ _-]?roll|favou?rites|recents?",
+    r"(?:(?:[pf]h?oto\w*|pictures|images|bilder)[ _-](?:\w{1,4}[ _-])?)?(?:19|20)\d\d(?:[ _.-]\d\d){0,2}"
+    r"|all(?:[ _-]?(?:photos|pictures|images))?|camera[ _-]?roll|favou?rites|recents?",
     re.IGNORECASE,
 )
 
@@ -81,7 +82,7 @@ def settle_labels(reading: Reading, keep: Collection[str], named: Collection[str
         )
         reading.entries = [entry for entry in reading.entries if entry.label not in none]
     if doubtful := [
-        one for one in reading.counts if _DOUBTFUL.fullmatch(plain(one)) and not keeps([*keep, *named], one)
+        one for one in reading.counts if _is_doubtful(one, reading.counts) and not keeps([*keep, *named], one)
     ]:
         raise EvenmixError(
             f"{listed(doubtful)} ({sum(map(reading.counts.__getitem__, doubtful)):,} pictures) may be a class, or mean "
@@ -92,6 +93,11 @@ def settle_labels(reading: Reading, keep: Collection[str], named: Collection[str
         raise EvenmixError(
             f"No picture in {reading.root} has a label yet. Sort them into a folder for each class."
         )
+
+
+def _is_doubtful(label: str, labels: Collection[str]) -> bool:
+    """-1 beside 1 alone is one of two classes."""
+    return bool(_DOUBTFUL.fullmatch(label.strip("_ "))) and (label[0] != "-" or len(labels) > 2)
 
 
 def _last(path: str) -> str:
@@ -180,7 +186,8 @@ def _are_flat(root: Path, names: list[str], unreadable: bool = False) -> bool:
 
 def _repeats(root: Path, tree: Tree) -> list[str]:
     """Folders such as `Photos from 2023`, if they hold the albums' files again: the same name and size."""
-    collections = [folder for folder in tree if any(map(_COLLECTION.fullmatch, folder.split("/")))]
+    depth = len(posixpath.commonprefix([folder.split("/") for folder in tree]))
+    collections = {folder for folder in tree if any(map(_COLLECTION.fullmatch, folder.split("/")[depth:]))}
     if not 0 < len(collections) < len(tree):
         return []
 
@@ -188,10 +195,8 @@ def _repeats(root: Path, tree: Tree) -> list[str]:
         names = (name for folder in folders for name in tree[folder] if _last(name) in wanted)
         return {(_last(name), (root / name).stat().st_size) for name in names if (root / name).exists()}
 
-    albums = tree.keys() - set(collections)
-    ours, theirs = (
-        [_last(name) for folder in side for name in tree[folder]] for side in (collections, albums)
-    )
+    albums = tree.keys() - collections
+    ours, theirs = ([_last(name) for one in side for name in tree[one]] for side in (collections, albums))
     both = set(ours) & set(theirs)
     shared = files(collections, both) & files(albums, both)
-    return collections if 2 * len(shared) > min(len(ours), len(theirs)) else []
+    return sorted(collections) if 2 * len(shared) > min(len(ours), len(theirs)) else []

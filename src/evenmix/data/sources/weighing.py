@@ -27,7 +27,11 @@ def weigh(readings: Sequence[Reading], known: Collection[str] = ()) -> Reading:
     best = max(readings, key=lambda one: (weights[one], len(one.entries)))
     allies = [one for one in readings if one is best or _agree(best, one)]
     others = [one for one in readings if one not in allies]
-    if rivals := [one for one in others if _contests(one, best, weights[one] >= weights[best])]:
+    rivals = [one for one in others if _contests(one, best, weights[one] >= weights[best])]
+    is_guess = (
+        best.is_table and weights[best] == Evidence.HINT and not best.problem
+    )  # a column of no known heading
+    if rivals or is_guess:
         raise EvenmixError(_question([one for one in readings if one is best or one in rivals]))
     if best.problem:
         raise EvenmixError(" ".join([best.problem, *map(_way_out, filter(_is_usable, readings))]))
@@ -65,6 +69,13 @@ def _agree(one: Reading, other: Reading) -> bool:
 def _contests(rival: Reading, best: Reading, is_as_heavy: bool) -> bool:
     if not rival.entries:
         return is_as_heavy and rival.evidence > Evidence.NOTHING
+    if (
+        rival.evidence > Evidence.FAINT
+        and len(rival.entries) > 4 * len(best.entries)
+        and best.entries
+        and not rival.doubt
+    ):
+        return True  # the other may be mere notes on a few pictures
     if not (pairs := _pairs(rival, best)):  # it is about other pictures
         return is_as_heavy and 2 * len(rival.entries) >= len(best.entries)
     # A lighter reading may say something else, such as the camera. It may not move pictures between the classes.

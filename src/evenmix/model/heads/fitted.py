@@ -2,11 +2,12 @@
 
 No one model wins everywhere: ridge suits large classes and logistic regression rare ones, a transformer's
 class token suits objects and its earlier layers textures. So both are fitted on each view of the features,
-and cross-validation by whole groups picks each one's penalty, then the weight of each in a sum. The sum of
-linear models is one linear head, and the size of the weights is its temperature.
+and cross-validation by whole groups picks each one's penalty, then the weight of each in a sum. The class
+names join as one more model, where a backbone knows text. The sum of linear models is one linear head, and the
+size of the weights is its temperature.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -16,6 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from evenmix.data.stratify import assign_folds
+from evenmix.model.heads import Examples
 from evenmix.model.linear import CHUNK, logistic_path, minimise, ridge_path
 from evenmix.model.network import Network
 from evenmix.pca import principal_axes
@@ -47,10 +49,10 @@ class _Member(NamedTuple):
     loss: float
 
 
-def start(
-    network: Network, features: Callable[[], FeatureRows], labels: np.ndarray, groups: np.ndarray, seed: int
-) -> np.ndarray:
-    fit = fit_head(features(), network.views, labels, groups, np.array(network.blueprint.prior), seed)
+def start(network: Network, examples: Examples, seed: int) -> np.ndarray:
+    features, labels, groups, class_names = examples
+    prior = np.array(network.blueprint.prior)
+    fit = fit_head(features(), network.views, labels, groups, prior, seed, class_names())
     network.centre, network.spread = fit.centre, fit.spread
     network.head.load_state_dict({"weight": fit.weight, "bias": fit.bias})
     return fit.out_of_fold
@@ -63,6 +65,7 @@ def fit_head(
     groups: np.ndarray,
     prior: np.ndarray,
     seed: int,
+    class_names: Sequence[tuple[slice, np.ndarray]] = (),
 ) -> Fit:
     """A head whose probabilities are calibrated for classes that occur with the shares `prior`."""
     classes = len(prior)
@@ -78,6 +81,11 @@ def fit_head(
     members = []
     for view in views:
         centre[view], spread[view], table = _standardised(features, view, len(labels))
+        if len(judge.rows):  # else nothing could show that the names mislead
+            for vectors in (vectors for place, vectors in class_names if place == view):
+                members.append(
+                    (view, _by_names(torch.from_numpy(vectors), spread[view], table, labels, judge))
+                )
         # Ridge alone gains from principal components only with fewer pictures than features.
         axes = _rotate(table) if logistic_path in paths or len(table) < table.shape[1] else None
         table = table if axes is None else table[:, : axes.shape[1]]
@@ -97,6 +105,20 @@ def fit_head(
         logits = _held_out((torch.from_numpy(features[rows]) - centre) / spread, weights, folds[rows])
         out_of_fold[rows] = (logits + biases[folds[rows]]).softmax(dim=1)
     return Fit(centre, spread, weights[-1].T, biases[-1], out_of_fold.numpy())
+
+
+def _by_names(vectors: Tensor, spread: Tensor, table: Tensor, labels: np.ndarray, judge: "_Judge") -> _Member:
+    """Each picture's likeness to each class name, as weights on the standardised `table`.
+
+    Some names are near to every picture. So likeness is measured from the mean of the classes' pictures.
+    """
+    weights = ((vectors - vectors.mean(dim=0)) * spread).T * len(spread) ** 0.5
+    likeness, fits = table[:, :-1] @ weights, []
+    for fold in range(FOLDS + 1):
+        rows = judge.folds != fold
+        shares = torch.from_numpy(rows / np.bincount(labels, rows).clip(1)[labels]).float()
+        fits.append(torch.cat([weights, -(shares @ likeness / shares.sum().clamp(min=1))[None]]))
+    return _best_on_path(iter([torch.stack(fits)]), table, judge)
 
 
 def _standardised(features: FeatureRows, view: slice, count: int) -> tuple[Tensor, Tensor, Tensor]:

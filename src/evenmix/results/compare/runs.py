@@ -19,7 +19,7 @@ from evenmix.run_folder import File, is_finished, is_run, read_config, read_metr
 USUAL_LEVELS = [("data.levels", "auto"), ("data.levels", "each")]  # of today's runs, and of earlier ones
 PART_NAMES = {"test": "test", "val": "validation"}
 NOT_PART_OF_A_SETTING = {"seed", "checkpoint", "command", "logger"}
-FOLLOW_FROM_THE_PICTURES = {"data.keep"}  # which their digest tells apart
+DIFFER_BY_RELEASE = {"data.keep", "model.embeddings"}  # earlier runs have other defaults for these
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def _setting(config: dict[str, Any]) -> dict[str, str]:
         key.removesuffix(".name") if key.count(".") == 1 else key: as_typed(value)
         for key, value in flatten(config)
         if key.partition(".")[0] not in NOT_PART_OF_A_SETTING
-        and key not in FOLLOW_FROM_THE_PICTURES
+        and key not in DIFFER_BY_RELEASE
         and (key, value) not in USUAL_LEVELS
     }
 

@@ -1,0 +1,115 @@
+"""`evenmix serve`: a page to try a model on, and POST /predict."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from starlette.applications import Starlette
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from torch.nn import functional
+
+from evenmix import formats
+from evenmix.console import printable
+from evenmix.data.pixels.decode import UnreadablePicture, count_pixels, read_picture
+from evenmix.errors import EvenmixError
+from evenmix.hardware import choose_hardware
+from evenmix.model.predictor import Predictor
+from evenmix.model.saved import load_decision, load_model
+from evenmix.results.pages import THUMBNAIL_SIDE, as_jpeg, embed_picture
+from evenmix.results.predictions import answer_names
+from evenmix.run_folder import File, model_folder, read_roots
+from evenmix.web.server import listen, make_app, run_server
+
+MAX_PIXELS = 64_000_000  # of an upload
+NEAREST = 4
+
+
+def serve(run: Path, host: str, port: int, device: str, precision: str) -> None:
+    folder, listener = model_folder(run), listen(host, port)
+    predictor = Predictor(
+        load_model(folder), choose_hardware(device, precision), decision=load_decision(folder)
+    )
+    run_server(prediction_app(predictor, run, host), listener)
+
+
+def prediction_app(predictor: Predictor, run: Path, host: str) -> Starlette:
+    neighbours, names, normal = (
+        _Neighbours(run, predictor),
+        answer_names(predictor.classes),
+        predictor.decision.point.normal,
+    )
+    worker = ThreadPoolExecutor(1)  # one picture at a time keeps memory steady, and the model uses every core
+    worker.submit(predictor.explain, np.zeros((1, predictor.size, predictor.size, 3), np.uint8)).result()
+
+    def answer(stream: IO[bytes]) -> dict[str, Any]:
+        try:
+            if count_pixels(stream) > MAX_PIXELS:
+                raise HTTPException(
+                    413, f"The picture has over {MAX_PIXELS // 10**6} megapixels. Send a smaller one."
+                )
+            pixels = read_picture(stream, predictor.size, predictor.levels)
+        except UnreadablePicture as error:
+            raise EvenmixError(
+                f"Cannot read this file: {error}. Send a JPEG, PNG or another picture."
+            ) from error
+        ([probabilities], [chosen], _), embeddings, [evidence] = predictor.explain(pixels[None])
+        return {
+            "predicted": names[chosen],
+            "unfamiliar": bool(chosen == len(predictor.classes)),
+            "alarm": None if normal is None else bool(chosen != normal),
+            "confidence": float(probabilities.max()),
+            "probabilities": dict(zip(predictor.classes, probabilities.tolist(), strict=True)),
+            "picture": embed_picture(pixels),
+            "evidence": np.rint(100 * evidence.clip(0) / (max(evidence.max(), 0) or 1)).astype(int).tolist(),
+            "nearest": neighbours.nearest(embeddings[0]),
+        }
+
+    async def predict(request: Request) -> Response:
+        async with request.form(max_files=1, max_fields=8) as form:
+            if not isinstance(upload := form.get("file"), UploadFile):
+                raise EvenmixError("Send the picture as a file in the form field `file`.")
+            found = await asyncio.get_running_loop().run_in_executor(worker, answer, upload.file)
+        return JSONResponse({"path": (upload.filename or "").encode(errors="replace").decode(), **found})
+
+    def training_picture(request: Request) -> Response:
+        with suppress(IndexError, UnreadablePicture):
+            file = neighbours.files[request.path_params["number"]]
+            return Response(
+                as_jpeg(read_picture(file, THUMBNAIL_SIDE, predictor.levels)), media_type="image/jpeg"
+            )
+        raise HTTPException(404, "That training picture is not at hand.")
+
+    routes = [Route("/predict", predict, methods=["POST"]), Route("/training/{number:int}", training_picture)]
+    return make_app("serve", routes, host)
+
+
+class _Neighbours:
+    """The training pictures that are still where the run found them."""
+
+    def __init__(self, run: Path, predictor: Predictor) -> None:
+        self.files: list[Path] = []
+        if not ((run / File.NEIGHBOURS).exists() and (roots := read_roots(run))):
+            return
+        with formats.reading(run / File.NEIGHBOURS), np.load(run / File.NEIGHBOURS) as stored:
+            names = stored["names"].tolist()
+            rows = [row for row, name in enumerate(names) if (roots[0] / name).is_file()]
+            self.names, self.files = [names[row] for row in rows], [roots[0] / names[row] for row in rows]
+            self.labels = [predictor.classes[label] for label in stored["labels"][rows]]
+            self.embeddings = functional.normalize(torch.from_numpy(stored["embeddings"][rows]).float())
+
+    def nearest(self, embedding: torch.Tensor) -> list[dict[str, Any]]:
+        if not self.files:
+            return []
+        rows = (self.embeddings @ embedding).topk(min(NEAREST, len(self.files))).indices.tolist()
+        return [
+            {"path": printable(self.names[row]), "label": self.labels[row], "url": f"/training/{row}"}
+            for row in rows
+        ]
