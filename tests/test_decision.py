@@ -74,8 +74,27 @@ def test_too_few_examples_are_told_with_the_number_needed():
     grouped = held_out._replace(groups=held_out.groups % 12)
     [note] = choose_point(DecisionOptions("good", 0.95), CLASSES, [1 / 3] * 3, grouped).notes
     assert "needs 19 different" in note and "there are 12" in note
-    impossible = DecisionOptions(recall=dict.fromkeys(CLASSES, 0.95))
-    assert "not reached" in choose_point(impossible, CLASSES, [1 / 3] * 3, held_out).notes[-1]
+
+
+def test_recalls_that_compete_are_told_and_leave_the_other_class_its_pictures():
+    held_out = drawn(np.random.default_rng(0), 3000)
+    asked = DecisionOptions(recall={"dent": 0.97, "rust": 0.97})
+    assert "not reached" in choose_point(asked, CLASSES, [1 / 3] * 3, held_out).notes[-1]
+    assert (answers(asked, held_out, held_out) == 0).mean() > 0.05
+    strange = held_out._replace(is_unfamiliar=np.arange(3000) % 10 == 0)
+    assert (
+        "not reached"
+        in choose_point(DecisionOptions(recall={"dent": 0.95}), CLASSES, [1 / 3] * 3, strange).notes[0]
+    )
+
+
+def test_with_too_few_defects_the_point_lies_in_the_gap_below_them():
+    def parts(defect_probabilities, labels):
+        rows = np.array([[1 - one, one, 0] for one in defect_probabilities], np.float32)
+        return HeldOut(rows, np.array(labels), np.arange(len(rows)), np.zeros(len(rows), bool))
+
+    held_out = parts([0.002] * 50 + [0.998] * 5, [0] * 50 + [1] * 5)
+    assert answers(DecisionOptions("good", 0.95), held_out, parts([0.01, 0.9], [0, 1])).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("count", [40, 1000])
@@ -139,9 +158,8 @@ def test_the_command_python_the_server_and_onnx_give_the_same_answers(run, new_p
         expected[files.index(new_photos / "blue" / "white.png")] == "unfamiliar"
         and "unfamiliar" not in likeliest
     )
-    assert any(
-        ours == "blue" != theirs for ours, theirs in zip(expected, likeliest, strict=True)
-    )  # the point acts
+    # The point acts.
+    assert any(ours == "blue" != theirs for ours, theirs in zip(expected, likeliest, strict=True))
     exported = model.export(tmp_path / "model.onnx", answer=True)
     for source, flags, wanted in (
         (run, [], expected),
@@ -162,6 +180,21 @@ def test_the_command_python_the_server_and_onnx_give_the_same_answers(run, new_p
     assert scores["accuracy"] == pytest.approx(
         np.mean([one == file.parent.name for one, file in zip(likeliest, files, strict=True)])
     )
+
+
+def test_the_confidence_is_the_answer_s_and_a_threshold_hides_no_alarm(run, tinted):
+    model = evenmix.load(run)
+    plain, strict = model.predict(tinted), model.predict(tinted, threshold=1)
+    assert all(one.confidence == one.top()[one.predicted] for one in plain if one.predicted != "unfamiliar")
+    assert [one.predicted.replace("blue", "unsure") for one in plain] == [one.predicted for one in strict]
+
+
+def test_a_point_that_cannot_be_chosen_is_told_before_training(tinted, tmp_path):
+    with pytest.raises(EvenmixError, match="held-out pictures of red and of another"):
+        train(
+            tinted, tmp_path, *TRAINED, "decision.normal=red", "decision.cost=5", "data.split=[0.76,0.04,0.2]"
+        )
+    assert not (tmp_path / "checkpoints" / "last.ckpt").exists()
 
 
 def test_the_report_gives_the_trade_off_that_the_table_shows(run):

@@ -15,9 +15,8 @@ def test_a_notebook_is_stored_with_figures_and_runs_without_warnings(path, tmp_p
     notebook = nbformat.read(path, as_version=4)
     stored = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in stored) >= 2
-    assert not re.search(
-        r"\s/\w+/\w", " ".join(output.get("text", "") for output in stored)
-    )  # a machine's path
+    # A machine's path.
+    assert not re.search(r"\s/\w+/\w", " ".join(output.get("text", "") for output in stored))
     monkeypatch.setenv("EVENMIX_PHOTOS", str(make_photos(tmp_path / "photos", {"a": 20, "$b^$": 10})))
     monkeypatch.setenv("EVENMIX_SIZE", "32")
     monkeypatch.setenv("EVENMIX_EPOCHS", "1")

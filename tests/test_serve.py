@@ -2,7 +2,9 @@ import io
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import evenmix
@@ -37,14 +39,20 @@ def test_twenty_clients_each_get_their_own_answer(address, run, photos):
     for answer, expected in zip(answers, evenmix.load(run).predict(files), strict=True):
         assert answer["probabilities"] == pytest.approx(expected.top(), abs=1e-4)
     names = [file.relative_to(photos).as_posix() for file in files]
+    # Those trained on.
     assert (
         sum(answer["nearest"][0]["path"] == name for answer, name in zip(answers, names, strict=True)) == 20
-    )  # those trained on
+    )
 
 
 def test_bad_uploads_get_a_message_and_the_server_goes_on(address, photos):
     Image.new("1", (9000, 9000)).save(huge := io.BytesIO(), "PNG")
+    bands = np.zeros((1, 600, 800), np.uint16)
+    tifffile.imwrite(deep := io.BytesIO(), bands, photometric="rgb", planarconfig="contig", tile=(16, 608))
+    with tifffile.TiffFile(deep.seek(0) or deep) as tiff:
+        tiff.pages.first.tags["ImageLength"].overwrite(600)
     for content, status, message in [
+        (deep.getvalue(), 413, "64 megapixels"),
         (b"%PDF-1.7", 400, "not a picture"),
         (b"", 400, "empty"),
         (b"\x89PNG", 400, "Cannot read"),

@@ -13,7 +13,14 @@ from evenmix.files import user_path
 from evenmix.formats import flatten
 from evenmix.inference.answers import Picture, Prediction, check_threshold, list_sources, predict
 from evenmix.inference.portable import OnnxPredictor
-from evenmix.run_folder import File, check_output, model_folder, new_output_folder, read_metrics
+from evenmix.run_folder import (
+    File,
+    check_output,
+    model_folder,
+    new_output_folder,
+    read_metrics,
+    weights_digest,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -110,7 +117,10 @@ class Run:
             self._in_torch("export"),
         )
         check_output(path, ".onnx")
-        export_onnx(predictor.network, predictor.decision if answer else None, int8, path)
+        if predictor.decision.point.asked.has_target and not answer:
+            logger.warning("This file leaves out the model's operating point. Add --answer to put it in.")
+        decision = predictor.decision if answer else None
+        export_onnx(predictor.network, decision, int8, path, weights_digest(self._model_folder))
         quality = measure_file(path, self.folder) if int8 else "It gives the probabilities of the original."
         logger.info(f"The ONNX model is in {path} ({path.stat().st_size / 1e6:.1f} MB). {quality}")
         return path

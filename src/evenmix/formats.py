@@ -119,7 +119,9 @@ def _checkpoint_2(state: Stored, path: Path) -> None:
 
 def _onnx_1(metadata: Stored, path: Path) -> None:
     classes = len(metadata["classes"])
-    metadata.update(levels="each", prior=[1 / classes] * classes, precision="32-true", point=None)
+    metadata.update(
+        levels="each", prior=[1 / classes] * classes, precision="32-true", point=None, weights=None
+    )
 
 
 FIRST = Format()  # of every file that has had only one

@@ -114,6 +114,11 @@ def model_folder(place: Path) -> Path:
     raise EvenmixError(f"There is no model in {place}. Name the folder of one run{example}.")
 
 
+def weights_digest(model: Path) -> str:
+    with formats.reading(model / File.DESCRIPTION):
+        return formats.MODEL.read(model / File.DESCRIPTION)["weights_xxh3_128"]
+
+
 def check_output(path: Path, suffix: str) -> None:
     """The suffix keeps a slip such as `--output *.jpg` from replacing a picture."""
     if path.suffix.lower() != suffix or path.is_dir():

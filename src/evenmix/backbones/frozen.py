@@ -32,17 +32,17 @@ class FrozenBackbone:
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """Pictures from 0 to 255 [n, side, side, 3] to float32 [n, width]."""
-        features = self.read(pixels)[1]
-        if self.hardware.dtype == torch.float16 and not np.isfinite(features).all():  # its range is narrow
-            return self._in_float32(pixels)
-        return features
+        return self.read(pixels)[1]
 
     @torch.no_grad()
     @exact_float32()
     def read(self, pixels: np.ndarray) -> tuple[list[Tensor], np.ndarray]:
         """The deepest maps, and the features."""
         maps, pooled = self._copy.read(torch.from_numpy(pixels).to(self.hardware.device).permute(0, 3, 1, 2))
-        return maps, torch.cat([part.float() for part in pooled], dim=1).cpu().numpy()
+        features = torch.cat([part.float() for part in pooled], dim=1).cpu().numpy()
+        if self.hardware.dtype == torch.float16 and not np.isfinite(features).all():  # its range is narrow
+            return self._in_float32.read(pixels)
+        return maps, features
 
     def evidence(self, maps: list[Tensor], weights: Tensor) -> Tensor:
         return self._copy.evidence(maps, weights.to(self.hardware.device)).cpu()

@@ -141,9 +141,8 @@ def _sparse_matrix(
     (rows, row_count), (columns, column_count) = axes[::-1] if back else axes
     rows, order = rows[inside].sort(stable=True)
     starts = torch.searchsorted(rows, torch.arange(row_count))
-    picture = torch.arange(count, dtype=torch.int32)[
-        :, None
-    ]  # the matrix of one, repeated along the diagonal
+    # The matrix of one, repeated along the diagonal.
+    picture = torch.arange(count, dtype=torch.int32)[:, None]
     columns, starts = (
         columns[inside][order].int() + picture * column_count,
         starts.int() + picture * len(rows),

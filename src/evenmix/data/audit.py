@@ -36,17 +36,15 @@ class Audit:
     scenes: list[list[int]] = field(default_factory=list)  # all alike, but taken for different things
     sources: list[str] = field(default_factory=list)  # of the groups that the data states
     passed_over: list[str] = field(default_factory=list)  # sources that would leave a class too few groups
-    shortcuts: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # a trait of the files: the classes it tells
+    # A trait of the files: the classes it tells.
+    shortcuts: dict[str, list[str]] = field(default_factory=dict)
     held_out: Counter[str] = field(default_factory=Counter)  # pictures of each class in a given test part
     why_only_copies: str | None = None  # where look-alikes were not sought
     description: str = ""  # the layout that was found
     unreadable: list[tuple[str, str]] = field(default_factory=list)  # name and reason; not in the PictureSet
     unreadable_classes: list[str] = field(default_factory=list)  # with no readable picture
-    untrained: dict[str, int] = field(
-        default_factory=dict
-    )  # left out: pictures of classes that are all held out
+    # Left out: pictures of classes that are all held out.
+    untrained: dict[str, int] = field(default_factory=dict)
 
     @property
     def class_counts(self) -> dict[str, int]:

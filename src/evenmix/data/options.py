@@ -33,9 +33,8 @@ class DataOptions:
     group_similar: bool = True  # keep look-alikes in one part, and not only copies
     table: str | None = None  # the file, or file#sheet, with the labels, where a folder has several; or none
     unmarked: str | None = None  # the class of a row of zeros, in a table with a column for each class
-    keep: list[str] = field(
-        default_factory=list
-    )  # labels that are classes though they look like none; masks; or *
+    # Labels that are classes though they look like none; masks; or *.
+    keep: list[str] = field(default_factory=list)
     descriptions: dict[str, str] = field(default_factory=dict)  # class: a phrase to read instead of its name
     levels: Any = (
         "auto"  # black and white in pictures of over 8 bits: auto, [black, white], or null for their own

@@ -14,7 +14,7 @@ from evenmix.data.pixels.decode import UnreadablePicture, read_picture
 from evenmix.data.pixels.store import in_threads
 from evenmix.data.sources.find import list_pictures
 from evenmix.errors import EvenmixError
-from evenmix.results.predictions import answer_names, own_answer
+from evenmix.results.predictions import answer_names, confidence_in, own_answer
 
 if TYPE_CHECKING:
     from evenmix.inference.portable import OnnxPredictor
@@ -33,7 +33,7 @@ class Prediction:
 
     path: str  # as it was given; `picture 3` for the fourth, if that was in memory
     predicted: str | None  # a class; `unfamiliar`; or `unsure` below the threshold
-    confidence: float  # the likeliest class's probability
+    confidence: float  # the probability of that class, or else of the likeliest
     probabilities: np.ndarray = field(repr=False)  # float32, in the order of `classes`
     classes: Sequence[str] = field(repr=False)
     error: str | None = None
@@ -104,10 +104,17 @@ def predict(
                 )
             else:
                 row, answer = next(rows)
-                confidence, answer = float(row.max()), row.argmax() if always_answer else answer
-                is_unsure = confidence < threshold and answer < len(classes)
+                answer = row.argmax() if always_answer else answer
+                # Which must not be hidden.
+                is_alarm = not always_answer and predictor.normal not in (
+                    None,
+                    answer,
+                )
+                is_unsure = row.max() < threshold and answer < len(classes) and not is_alarm
                 predicted = own_answer("unsure", classes) if is_unsure else names[answer]
-                yield Prediction(name, predicted, confidence, row, classes)
+                yield Prediction(
+                    name, predicted, confidence_in(row, len(row) if is_unsure else answer), row, classes
+                )
     if unreadable and unreadable == count:
         raise EvenmixError(f"No picture could be read ({name}: {pixels}). Check what was given.")
     if unreadable:

@@ -57,5 +57,6 @@ def decide(run: Path, normal: str | None, recall: Any, cost: Any) -> None:
             logger.info(f"The trade-off is drawn in {page}")
     logger.info(
         f"The model in {folder} now answers "
-        f"{'at this point' if asked.has_target else 'with the likeliest class'}. Export it again if you use ONNX."
+        f"{'at this point' if asked.has_target else 'with the likeliest class'}. "
+        "The run's report keeps the point of training. For ONNX, export again with --answer."
     )

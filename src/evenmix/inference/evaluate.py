@@ -28,7 +28,7 @@ from evenmix.results.findings import Findings, Predictions
 from evenmix.results.metrics import describe_test
 from evenmix.results.predictions import write_predictions
 from evenmix.results.report import write_results
-from evenmix.run_folder import File, read_config, read_metrics, require_ours, write_roots
+from evenmix.run_folder import File, read_config, read_metrics, require_ours, weights_digest, write_roots
 
 logger = logging.getLogger(__name__)
 
@@ -69,11 +69,11 @@ def evaluate(
         raise EvenmixError(f"{output / File.FIGURES} holds pictures of yours. Choose another output folder.")
     if isinstance(predictor, Predictor):
         origin, point = read_origin(run), predictor.decision.point
-    else:  # the run that it was exported into tells what it learnt from
-        origin, point = (
-            read_origin(run.parent),
-            Point.from_plain(predictor.stored_point) if predictor.stored_point else Point(),
-        )
+    else:  # only the run that it was exported from tells what it learnt from
+        model = run.parent / File.MODEL
+        is_at_home = (model / File.DESCRIPTION).exists() and weights_digest(model) == predictor.weights
+        origin = read_origin(run.parent) if is_at_home else Origin()
+        point = Point.from_plain(predictor.stored_point) if predictor.stored_point else Point()
     as_trained = replace(
         options,
         size=predictor.size,

@@ -22,9 +22,10 @@ from evenmix.errors import EvenmixError, require_extra
 from evenmix.files import write_bytes
 from evenmix.hardware import choose_hardware
 from evenmix.inference.portable import OnnxPredictor
-from evenmix.model.decision import Decision
+from evenmix.model.decision import Decision, Point
 from evenmix.model.network import Network
 from evenmix.model.predictor import Predictor
+from evenmix.results.decision import in_words, measure_point
 from evenmix.results.findings import Predictions
 from evenmix.results.metrics import score_pictures
 from evenmix.results.predictions import answer_names
@@ -50,15 +51,16 @@ class _Portable(nn.Module):
         )
 
 
-def export_onnx(network: Network, decision: Decision | None, int8: bool, output: Path) -> None:
-    """With a `decision`, the file also gives the answer."""
+def export_onnx(network: Network, decision: Decision | None, int8: bool, output: Path, weights: str) -> None:
+    """With a `decision`, the file also gives the answer. `weights` is the digest that ties it to its run."""
     require_extra("export", "onnx", "onnxruntime", "onnxscript")
     if (size := sum(tensor.nbytes for tensor in network.state_dict().values())) > MAX_BYTES:
         raise EvenmixError(
             f"This model has {size / 1e9:.1f} GB, and one ONNX file holds 2 GB. Train with smaller backbones."
         )
-    model = _convert(network, decision)
-    _check(OnnxPredictor(output, model.SerializeToString()), Predictor(network, choose_hardware("cpu", "32")))
+    model = _convert(network, decision, weights)
+    original = Predictor(network, choose_hardware("cpu", "32"), decision=decision)
+    _check(OnnxPredictor(output, model.SerializeToString()), original)
     write_bytes(output, _quantised(model) if int8 else model.SerializeToString())
 
 
@@ -79,23 +81,29 @@ def measure_file(path: Path, run: Path) -> str:
     except EvenmixError:
         return f"The test pictures are no longer where they were. {unmeasured}"
     indices = np.arange(len(pictures))
-    scores = score_pictures(
-        pictures, Predictions(indices, *predictor.judge(pictures, indices)), predictor.prior
-    )
+    test = Predictions(indices, *predictor.judge(pictures, indices))
+    scores = score_pictures(pictures, test, predictor.prior)
     key = "accuracy" if scores["balanced_accuracy"] is None else "balanced_accuracy"
     original = formats.FIRST.read(run / File.METRICS)["test"]
-    unfamiliar = (
-        f" It calls {percent(scores['unfamiliar'])} of them unfamiliar." if predictor.stored_point else ""
-    )
+    decided = []
+    if predictor.stored_point:
+        point = Point.from_plain(predictor.stored_point)
+        measured = measure_point(
+            point, pictures.classes, test.probabilities, test.answers, pictures.labels, pictures.groups
+        )
+        decided = [
+            f"It calls {percent(scores['unfamiliar'])} of them unfamiliar.",
+            *(in_words(measured) if measured else []),
+        ]
     return (
         f"On the run's {len(pictures):,} test pictures, the file's {key.replace('_', ' ')} is "
         f"{percent(scores[key])}. The "
         f"original's is {percent(original[key])} (95% interval "
-        f"{percent_range(original[f'{key}_interval'])}).{unfamiliar}"
+        f"{percent_range(original[f'{key}_interval'])}). {' '.join(decided)}"
     )
 
 
-def _convert(network: Network, decision: Decision | None) -> Any:
+def _convert(network: Network, decision: Decision | None, weights: str) -> Any:
     blueprint = network.blueprint
     try:
         with _quiet():
@@ -119,6 +127,7 @@ def _convert(network: Network, decision: Decision | None) -> Any:
     metadata = {key: getattr(blueprint, key) for key in ("classes", "size", "levels", "prior")} | {
         "format": formats.ONNX.number,
         "precision": "32-true",
+        "weights": weights,
         "answers": answer_names(blueprint.classes),
         "point": decision and asdict(decision.point),
     }
@@ -171,10 +180,14 @@ def _check(exported: OnnxPredictor, original: Predictor) -> None:
     """Logarithms show a difference even where the model is sure."""
     for count in (1, 3):
         pixels = _trial_pictures(count, original.size)
-        found, expected = np.log(np.clip([exported(pixels)[0], original(pixels)[0]], 1e-30, 1))
-        if not np.allclose(found, expected, atol=TOLERANCE, rtol=TOLERANCE):
+        (probabilities, answers), judged = exported(pixels), original(pixels)
+        found, expected = np.log(np.clip([probabilities, judged.probabilities], 1e-30, 1))
+        if (
+            not np.allclose(found, expected, atol=TOLERANCE, rtol=TOLERANCE)
+            or (answers != judged.answers).any()
+        ):
             raise EvenmixError(
-                "The ONNX model does not give the probabilities of the original, so it was not written. "
+                "The ONNX model does not give the answers of the original, so it was not written. "
                 "Upgrade torch, onnxscript and onnxruntime, or try another backbone."
             )
 

@@ -12,7 +12,7 @@ from evenmix.errors import require_extra
 if TYPE_CHECKING:
     from evenmix.data.pictures import PictureSet
 
-KEYS = ("format", "classes", "size", "levels", "prior", "precision", "point")  # of the metadata, each as JSON
+KEYS = ("format", "classes", "size", "levels", "prior", "precision", "point", "weights")  # each as JSON
 
 
 class OnnxPredictor:
@@ -34,6 +34,7 @@ class OnnxPredictor:
                 stored[key] for key in ("classes", "size", "levels", "prior")
             )
             self.precision, self.stored_point = stored["precision"], stored["point"]
+            self.normal, self.weights = self.stored_point and self.stored_point["normal"], stored["weights"]
         # Int8 activations are scaled by the whole batch, so a picture's neighbours would change its answer.
         self.batch_size = 1 if self.precision == "int8" else 16
 

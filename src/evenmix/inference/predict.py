@@ -110,7 +110,9 @@ def _write(
         header[-len(classes) :] = [f"{word}_{rank}" for rank in ranks for word in ("class", "probability")]
 
     def row(prediction: Prediction) -> list[object]:
-        confidence, *rest = cast(list[object], probability_cells(prediction.probabilities))
+        confidence, *rest = cast(
+            list[object], probability_cells(prediction.confidence, prediction.probabilities)
+        )
         if top_k:
             rest = [
                 *chain(*((name, round(value, DECIMALS)) for name, value in prediction.top(top_k).items()))

@@ -61,9 +61,8 @@ class _Graphed:
                     self.replay = torch.cuda.make_graphed_callables(
                         nn.Sequential(self.network), (pictures.clone(),), allow_unused_input=True
                     )
-            except (
-                RuntimeError
-            ):  # as when a model copies from the host in each pass, which a graph cannot hold
+            except RuntimeError:
+                # As when a model copies from the host in each pass, which a graph cannot hold.
                 logger.info("This network cannot be replayed as a CUDA graph, so it runs in plain calls.")
                 self.replay = self.network.__call__
             for buffer, before in zip(self.network.buffers(), buffers, strict=True):

@@ -1,5 +1,6 @@
 """The one builder: pretrained backbones, under a head that is drawn or fitted to the training pictures."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -23,6 +24,8 @@ from evenmix.model.heads import Examples, head_named
 from evenmix.model.network import Blueprint, Network
 from evenmix.model.options import ModelOptions
 from evenmix.model.predictor import Predictor
+
+logger = logging.getLogger(__name__)
 
 MAX_EMBEDDED = 4000  # training pictures that a trained backbone is shown again
 
@@ -63,13 +66,20 @@ def start_head(
     options: ModelOptions, predictor: Predictor, pictures: PictureSet, train: np.ndarray, seed: int
 ) -> np.ndarray | None:
     """Set the head of the predictor's network. Returns out-of-fold probabilities for `train`, if it has them."""
+    head = head_named(options.head)
+    readers = text_readers(predictor.network) if options.names and head.READS_DEEP else []
+    if pictures.descriptions and not readers:
+        raise EvenmixError(
+            "data.descriptions has no effect: this model reads no class names. Drop it, or use experiment=best."
+        )
+    phrases = tuple(pictures.descriptions.get(name) or as_phrase(name) for name in pictures.classes)
     examples = Examples(
         lambda: predictor.features(pictures, train),
         pictures.labels[train],
         pictures.groups[train],
-        lambda: class_names(predictor.network, pictures) if options.names else [],
+        lambda: [(place, _embedded(phrases, file)) for place, file in readers],
     )
-    return head_named(options.head).start(predictor.network, examples, seed)
+    return head.start(predictor.network, examples, seed)
 
 
 def decide_familiarity(
@@ -78,15 +88,19 @@ def decide_familiarity(
     split: Split,
     is_trained: bool,
     seed: int,
-    widening: float = 1.0,
-) -> tuple[Predictor, np.ndarray, float]:
+    widening: float | None = None,
+) -> tuple[Predictor, np.ndarray, float | None]:
     """A predictor that knows what is familiar, the training pictures' strangeness out of fold, and its widening.
 
     Trained backbones draw their own pictures close, so what is familiar is widened until the validation part is.
+    Without that part, or the `widening` of a like model, nothing is unfamiliar to them.
     """
     train = split.train
     if is_trained and len(train) > MAX_EMBEDDED:  # their features are not cached
-        train = np.sort(np.random.default_rng(seed).choice(train, MAX_EMBEDDED, replace=False))
+        shuffled = np.random.default_rng(seed).permutation(train)
+        by_class = shuffled[np.argsort(pictures.labels[shuffled], kind="stable")]
+        turns = np.arange(len(train)) - np.searchsorted(pictures.labels[by_class], pictures.labels[by_class])
+        train = np.sort(by_class[np.argsort(turns, kind="stable")[:MAX_EMBEDDED]])  # rare classes stay whole
     embeddings = predictor.embeddings(pictures, train)
     if not embeddings.isfinite().all():
         raise diverged("in the last step")
@@ -97,30 +111,23 @@ def decide_familiarity(
         widening = max(
             1.0, usual_limit(familiarity.strangeness(predictor.embeddings(pictures, split.val)).numpy())
         )
-    familiarity = familiarity and familiarity.widened(widening if is_trained else 1.0)
+    if familiarity and is_trained:
+        familiarity = familiarity.widened(widening) if widening else None
+        if not familiarity:
+            logger.info("With no validation part to set it by, this model never answers `unfamiliar`.")
     # Whole numbers are enough to find the nearest, and a quarter of the size.
-    examples = (
-        train,
-        (127 * embeddings / embeddings.abs().amax(dim=1, keepdim=True).clamp(min=1e-9))
-        .round()
-        .char()
-        .numpy(),
-    )
+    scaled = 127 * embeddings / embeddings.abs().amax(dim=1, keepdim=True).clamp(min=1e-9)
+    examples = train, scaled.round().char().numpy()
     return predictor.but(decision=Decision(familiarity, examples=examples)), strangeness, widening
 
 
-def class_names(network: Network, pictures: PictureSet) -> list[tuple[slice, np.ndarray]]:
-    phrases = [pictures.descriptions.get(name) or as_phrase(name) for name in pictures.classes]
-    readers = [
+def text_readers(network: Network) -> list[tuple[slice, Path]]:
+    """For each backbone that knows text: its embedding among the features, and its weights."""
+    return [
         (place, part.weights_file)
         for place, part in zip(network.embeddings, network.parts, strict=True)
         if part.is_clip and part.weights_file and reads_text(part.name, part.weights_file)
     ]
-    if pictures.descriptions and not readers:
-        raise EvenmixError(
-            "data.descriptions has no effect: no backbone knows text. Drop it, or use experiment=best."
-        )
-    return [(place, _embedded(tuple(phrases), file)) for place, file in readers]
 
 
 @lru_cache(maxsize=1)  # each fold asks

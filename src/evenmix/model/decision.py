@@ -36,9 +36,7 @@ class Point:
 
     asked: DecisionOptions = field(default_factory=DecisionOptions)
     normal: int | None = None
-    threshold: float | None = (
-        None  # on the log-odds against the normal class, from which a picture is an alarm
-    )
+    threshold: float | None = None  # an alarm begins at these log-odds against the normal class
     biases: list[float] | None = None  # or else what is added to each class's log probability
     notes: list[str] = field(default_factory=list)  # of what cannot be promised
 
@@ -66,9 +64,7 @@ class Decision:
     familiarity: Familiarity | None = None
     point: Point = field(default_factory=Point)
     held_out: HeldOut | None = None  # to choose another point on
-    examples: tuple[np.ndarray, np.ndarray] | None = (
-        None  # training pictures and their embeddings; not saved with it
-    )
+    examples: tuple[np.ndarray, np.ndarray] | None = None  # training pictures and embeddings; not saved
 
     def strangeness(self, network: Network, features: Tensor) -> Tensor:
         return (
@@ -102,46 +98,71 @@ def choose_point(
     probabilities, labels, groups, is_unfamiliar = held_out
     if normal is not None:
         odds, is_alarm = alarm_odds(torch.from_numpy(probabilities), normal).numpy(), labels != normal
-        if is_alarm.all() or not is_alarm.any():
-            raise EvenmixError(
-                f"Choosing a point needs held-out pictures of {asked.normal} and of another class. Add some."
-            )
+        require_both_kinds(asked, classes, labels)
         if asked.cost is not None:
             return Point(
                 asked, normal, _cheapest_threshold(odds[~is_unfamiliar], is_alarm[~is_unfamiliar], asked.cost)
             )
         threshold = _lowest_caught(np.where(is_unfamiliar, CERTAIN, odds)[is_alarm], asked.recall)
-        return Point(asked, normal, threshold, notes=_too_few(groups[is_alarm], asked.recall, "alarms"))
+        if notes := _too_few(groups[is_alarm], asked.recall, "alarms"):
+            # New alarms will often score under the few that were seen, and the gap below those costs nothing.
+            lower = odds[~is_alarm & (odds < threshold)]
+            threshold = (threshold + float(lower.max())) / 2 if len(lower) else threshold
+        return Point(asked, normal, threshold, notes=notes)
     if asked.cost is not None:  # Bayes' rule, for the classes as often as they came in training
         costs = np.array([asked.cost.get(name, 1.0) for name in classes])
         return Point(
             asked, biases=np.log(costs * np.bincount(labels, minlength=len(classes)).clip(1) / prior).tolist()
         )
-    wanted = {
-        classes.index(name): recall for name, recall in asked.recall.items() if classes.index(name) in labels
-    }
-    scores, biases = np.log(probabilities.clip(TINY)), np.zeros(len(classes))
-    for _ in range(ROUNDS):
+    return _point_by_class(asked, classes, held_out)
+
+
+def require_both_kinds(asked: DecisionOptions, classes: Sequence[str], held_out_labels: np.ndarray) -> None:
+    if asked.normal is not None and len({classes[label] == asked.normal for label in held_out_labels}) < 2:
+        raise EvenmixError(
+            f"Choosing a point needs held-out pictures of {asked.normal} and of another class. Add some, or with "
+            "epochs raise the second fraction of data.split."
+        )
+
+
+def _point_by_class(asked: DecisionOptions, classes: Sequence[str], held_out: HeldOut) -> Point:
+    probabilities, labels, groups, is_unfamiliar = held_out
+    recalls = {classes.index(name): recall for name, recall in asked.recall.items()}
+    wanted = {label: recall for label, recall in recalls.items() if label in labels}
+    scores = np.log(probabilities.clip(TINY))
+
+    def needed(others: np.ndarray) -> np.ndarray:
+        """Each class's bias, against these biases of the others."""
+        biases = np.zeros(len(classes))
         for label, recall in wanted.items():
             own = scores[labels == label]
-            margins = own[:, label] - np.delete(own + biases, label, axis=1).max(axis=1)
+            margins = own[:, label] - np.delete(own + others, label, axis=1).max(axis=1)
             lost = np.where(is_unfamiliar[labels == label], margins.min(), margins)
             biases[label] = -_lowest_caught(lost, recall)
+        return biases
+
+    biases = first = needed(np.zeros(len(classes)))
+    for _ in range(ROUNDS):
+        biases = needed(biases)
+    if not np.allclose(biases, needed(biases), atol=0.01):  # they outbid each other, and would drown the rest
+        biases = first
     notes = [
         note
-        for name, recall in asked.recall.items()
-        for note in _too_few(groups[labels == classes.index(name)], recall, name)
+        for label, recall in recalls.items()
+        for note in _too_few(groups[labels == label], recall, classes[label])
     ]
-    answers = (scores + biases).argmax(axis=1)
+    point = Point(asked, biases=biases.tolist(), notes=notes)
+    answers = point.answers(torch.from_numpy(probabilities), torch.from_numpy(is_unfamiliar)).numpy()
     if short := [
         classes[label]
         for label, recall in wanted.items()
         if (answers[labels == label] == label).mean() < recall - 0.02
     ]:
         notes.append(
-            f"The classes compete for pictures, so the recall of {', '.join(short)} is not reached. Ask for less."
+            f"The recall of {', '.join(short)} is not reached: other classes, or `unfamiliar`, take too many of "
+            "those pictures. Ask for less."
         )
-    return Point(asked, biases=biases.tolist(), notes=notes)
+    return point
 
 
 def _lowest_caught(scores: np.ndarray, recall: float) -> float:

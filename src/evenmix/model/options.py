@@ -13,9 +13,7 @@ from evenmix.model import heads
 
 @dataclass
 class ModelOptions:
-    backbones: list[str] = field(
-        default_factory=lambda: ["resnet18.tv_in1k"]
-    )  # timm's names, each with any @size
+    backbones: list[str] = field(default_factory=lambda: ["resnet18.tv_in1k"])  # timm's NAME[@size]
     weights: list[str] = field(default_factory=list)  # a file per backbone, instead of timm's download
     pretrained: bool = True
     head: str = "fitted"  # a module of `heads`

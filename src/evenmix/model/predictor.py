@@ -65,6 +65,10 @@ class Predictor:
     def prior(self) -> list[float]:
         return self.network.blueprint.prior
 
+    @property
+    def normal(self) -> int | None:
+        return self.decision.point.normal
+
     def describe(self) -> dict[str, str]:
         return self.hardware.describe()
 

@@ -36,12 +36,11 @@ def describe_test(
     point: Point,
 ) -> dict[str, Any]:
     """What the metrics.json of a run and of an evaluation share. `is_seen` marks look-alikes of training pictures."""
-    unseen = Predictions(test.indices[~is_seen], test.probabilities[~is_seen], test.answers[~is_seen])
-    truest = unseen if len(unseen.indices) else test
+    truest = test.truest(is_seen)
     labels, groups = pictures.labels[truest.indices], pictures.groups[truest.indices]
     return {
         "classes": pictures.classes,
-        "test_unseen": score_pictures(pictures, unseen, prior)
+        "test_unseen": score_pictures(pictures, truest, prior)
         if is_seen.any() and not is_seen.all()
         else None,
         "test": score_pictures(pictures, test, prior),

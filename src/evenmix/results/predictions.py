@@ -45,10 +45,13 @@ def answer_names(classes: Sequence[str]) -> list[str]:
     return [*classes, own_answer("unfamiliar", classes)]
 
 
-def probability_cells(probabilities: np.ndarray) -> list[float]:
-    """The confidence, then each class's."""
-    rounded = probabilities.astype(float).round(DECIMALS).tolist()
-    return [max(rounded), *rounded]
+def confidence_in(probabilities: np.ndarray, answer: int) -> float:
+    """The probability of the class that was answered or, for `unfamiliar`, of the likeliest."""
+    return float(probabilities[answer] if answer < len(probabilities) else probabilities.max())
+
+
+def probability_cells(confidence: float, probabilities: np.ndarray) -> list[float]:
+    return np.array([confidence, *probabilities], float).round(DECIMALS).tolist()
 
 
 def write_predictions(path: Path, pictures: PictureSet, found: Predictions) -> None:
@@ -58,7 +61,7 @@ def write_predictions(path: Path, pictures: PictureSet, found: Predictions) -> N
             pictures.names[index],
             pictures.classes[pictures.labels[index]],
             answers[answer],
-            *probability_cells(row),
+            *probability_cells(confidence_in(row, answer), row),
         ]
         for index, answer, row in zip(found.indices, found.answers, found.probabilities, strict=True)
     )
@@ -78,9 +81,8 @@ def read_predictions(path: Path) -> tuple[list[str], list[str], list[str]]:
         rows = []
         for name, label, predicted, *cells in table:
             shares = {predicted: 0.0} | dict(zip(classes, map(float, cells[1:]), strict=True))
-            rows.append(
-                (name, label, max(shares, key=shares.__getitem__))
-            )  # in a tie from rounding, the answer
+            # In a tie from rounding, the answer.
+            rows.append((name, label, max(shares, key=shares.__getitem__)))
         names, labels, likeliest = map(list, zip(*rows, strict=True))
     return names, labels, likeliest
 

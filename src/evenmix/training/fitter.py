@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 from lightning.pytorch.loggers import Logger
@@ -28,13 +29,20 @@ SURE = 0.99  # above this probability, 16-bit rounding changes the third decimal
 NEARLY_STRANGE = 0.1  # so near to the limit, rounding could make a picture unfamiliar
 
 
+class Lesson(NamedTuple):
+    """What a model with a validation part tells one that has none."""
+
+    training: Training
+    widening: float | None  # of what is familiar, since trained backbones know their own pictures too well
+    validated: HeldOut | None
+
+
 @dataclass(frozen=True)
 class Fitted:
     predictor: Predictor  # with the network and its decision
     out_of_fold: Predictions | None  # for the training pictures, from fitting the head
-    training: Training = field(default_factory=Training)
-    val: Predictions | None = None
-    widening: float = 1.0  # of what is familiar, since trained backbones know their own pictures too well
+    val: Predictions | None
+    lesson: Lesson
 
 
 @dataclass
@@ -48,9 +56,7 @@ class Fitter:
     loggers: list[Logger]
     _shared: Predictor | None = None  # backbones that are not trained serve every fold
 
-    def fit(
-        self, split: Split, name: str = "", tested: Sequence[tuple[Training, float, HeldOut | None]] = ()
-    ) -> Fitted:
+    def fit(self, split: Split, name: str = "", tested: Sequence[Lesson] = ()) -> Fitted:
         """Training goes on from the checkpoint `name`, if that exists.
 
         A model without a validation part follows the `tested` ones: in where it stops, in its temperature, in
@@ -75,22 +81,22 @@ class Fitter:
 
         # The decision. Trained backbones have seen every training picture, so only validation is held out from them.
         is_trained = training.steps > 0 and training.kept_step != 0
-        at_least = median(widening for _, widening, _ in tested) if tested else 1.0
+        widenings = [one.widening for one in tested if one.widening]
         predictor, strangeness, widening = decide_familiarity(
-            predictor, pictures, split, is_trained, config.seed, at_least
+            predictor, pictures, split, is_trained, config.seed, median(widenings) if widenings else None
         )
         val = self._judge(predictor, split.val)
-        held_out = None
+        held_out = validated = (
+            self._held_out(split.val, val.probabilities, val.strangeness) if len(split.val) else None
+        )
         if out_of_fold and not is_trained:
             held_out = self._held_out(split.train, out_of_fold.probabilities, strangeness)
-        elif len(split.val):
-            held_out = self._held_out(split.val, val.probabilities, val.strangeness)
-        elif earlier := [one for _, _, one in tested if one]:
+        elif not validated and (earlier := [one.validated for one in tested if one.validated]):
             held_out = HeldOut(*map(np.concatenate, zip(*earlier, strict=True)))
         point = choose_point(config.decision, pictures.classes, prior.tolist(), held_out)
         predictor = predictor.but(decision=replace(predictor.decision, point=point, held_out=held_out))
         val_found = Predictions(split.val, val.probabilities) if len(split.val) else None
-        return Fitted(predictor, out_of_fold, training, val_found, widening)
+        return Fitted(predictor, out_of_fold, val_found, Lesson(training, widening, validated))
 
     def test(self, fitted: Fitted, indices: np.ndarray) -> Judged:
         """With one split, what the saved model will give: float32 is used wherever rounding could show."""

@@ -22,7 +22,7 @@ from evenmix.data.stratify import PARTS, Split
 from evenmix.errors import EvenmixError
 from evenmix.files import whole_file
 from evenmix.hardware import choose_hardware, from_each_process
-from evenmix.model.decision import HeldOut
+from evenmix.model.decision import HeldOut, require_both_kinds
 from evenmix.model.saved import save_model
 from evenmix.results.findings import Findings, MixedSamples, Predictions
 from evenmix.results.metrics import describe_test, score_pictures
@@ -64,6 +64,9 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
         needy = "optim.patience" if config.optim.patience else "With epochs, choosing the decision's point"
         raise EvenmixError(f"{needy} needs a validation part. Raise the second fraction of data.split.")
     config.decision.check_classes(pictures.classes)
+    # Rather than after the epochs.
+    for split in splits if config.trains and config.decision.has_target else ():
+        require_both_kinds(config.decision, pictures.classes, pictures.labels[split.val])
     _keep_split(folder, pictures, splits, is_resumed, is_writer)
     show_counts(*_counts(config, pictures, splits[0]).values())
     logger.info("Device: {device} ({name}), precision {precision}.".format_map(hardware.describe()))
@@ -72,13 +75,13 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
         # Fit and test a model for each split.
         fitter = Fitter(config, pictures, hardware, folder, loggers.all)
         probabilities = np.empty((len(pictures), len(pictures.classes)), np.float32)
-        answers, followed, selection_scores = np.empty(len(pictures), np.int64), [], []
+        answers, lessons, selection_scores = np.empty(len(pictures), np.int64), [], []
         for number, split in enumerate(splits, 1):
             if config.folds:
                 logger.info(f"Fold {number} of {config.folds}.")
             tested = fitter.fit(split, f"fold-{number}" if config.folds else "before-refit" * config.refit)
             probabilities[split.test], answers[split.test], _ = fitter.test(tested, split.test)
-            followed.append((tested.training, tested.widening, tested.predictor.decision.held_out))
+            lessons.append(tested.lesson)
             if unseen := tested.val or (None if config.trains else tested.out_of_fold):
                 selection_scores.append(
                     _aimed_score(score_pictures(pictures, unseen, tested.predictor.prior), config.aim)
@@ -90,12 +93,12 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
         if config.folds or config.refit:
             logger.info("Making the saved model from all the pictures.")
             learnt_from = np.unique(np.concatenate(list(vars(whole).values())))
-            saved = fitter.fit(Split(learnt_from, NONE, NONE), tested=followed)
+            saved = fitter.fit(Split(learnt_from, NONE, NONE), tested=lessons)
         if is_writer:
             write_predictions(folder / File.PREDICTIONS, pictures, test)
             save_model(saved.predictor.network, folder / File.MODEL, saved.predictor.decision)
             write_signatures(folder / File.LEARNT_FROM, pictures.signatures.take(np.sort(learnt_from)))
-            _keep_for_later(folder, pictures, saved, test if saved is tested else None)
+            _keep_for_later(folder, pictures, saved, test if saved is tested else None, whole.train)
 
         # Report.
         shown = saved if config.folds else tested
@@ -110,7 +113,13 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
         mixed = _mixed_samples(config, pictures, whole.train)
         loggers.log_outcome(metrics, mixed)
     findings = Findings(
-        pictures, test, metrics, saved.predictor.activation_maps, out_of_fold, shown.training.curves, mixed
+        pictures,
+        test,
+        metrics,
+        saved.predictor.activation_maps,
+        out_of_fold,
+        shown.lesson.training.curves,
+        mixed,
     )
     write_results(folder, findings, None if config.folds else whole, started)
     for checkpoint in checkpoints(folder):
@@ -119,13 +128,26 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
     console.print(f"\nResults: {folder}\nOpen {folder / File.REPORT} for the whole picture.")
 
 
-def _keep_for_later(folder: Path, pictures: PictureSet, saved: Fitted, test: Predictions | None) -> None:
+def _keep_for_later(
+    folder: Path, pictures: PictureSet, saved: Fitted, test: Predictions | None, train: np.ndarray
+) -> None:
     """What `serve` and `decide` use: the training pictures' embeddings, and the `test` of this very model."""
     indices, embeddings = saved.predictor.decision.examples or (NONE, NONE)
-    names, labels = np.array([pictures.names[index] for index in indices]), pictures.labels[indices]
+    files, names = (
+        np.array([str(column[index]) for index in indices]) for column in (pictures.files, pictures.names)
+    )
     with whole_file(folder / File.NEIGHBOURS) as scratch:
-        np.savez(scratch, format=formats.FIRST.number, names=names, labels=labels, embeddings=embeddings)
+        labels = pictures.labels[indices]
+        np.savez(
+            scratch,
+            format=formats.FIRST.number,
+            files=files,
+            names=names,
+            labels=labels,
+            embeddings=embeddings,
+        )
     if test:
+        test = test.truest(np.isin(pictures.groups[test.indices], pictures.groups[train]))
         rows, is_unfamiliar = test.indices, test.answers == len(pictures.classes)
         tested = HeldOut(test.probabilities, pictures.labels[rows], pictures.groups[rows], is_unfamiliar)
         with whole_file(folder / File.TESTED) as scratch:
@@ -179,7 +201,7 @@ def _metrics(
     fitted: Fitted,
 ) -> dict[str, Any]:
     """With folds, `whole` has every picture for training, and those of any fold for the test."""
-    groups, training, prior = pictures.groups, fitted.training, fitted.predictor.prior
+    groups, training, prior = pictures.groups, fitted.lesson.training, fitted.predictor.prior
     seen = np.concatenate([one.test[np.isin(groups[one.test], groups[one.train])] for one in splits])
     describes = "the saved model, on test pictures that decided nothing about it."
     then = "The saved model was then made the same way from all the pictures"

@@ -24,8 +24,8 @@ from evenmix.hardware import choose_hardware
 from evenmix.model.predictor import Predictor
 from evenmix.model.saved import load_decision, load_model
 from evenmix.results.pages import THUMBNAIL_SIDE, as_jpeg, embed_picture
-from evenmix.results.predictions import answer_names
-from evenmix.run_folder import File, model_folder, read_roots
+from evenmix.results.predictions import answer_names, confidence_in
+from evenmix.run_folder import File, model_folder
 from evenmix.web.server import listen, make_app, run_server
 
 MAX_PIXELS = 64_000_000  # of an upload
@@ -44,7 +44,7 @@ def prediction_app(predictor: Predictor, run: Path, host: str) -> Starlette:
     neighbours, names, normal = (
         _Neighbours(run, predictor),
         answer_names(predictor.classes),
-        predictor.decision.point.normal,
+        predictor.normal,
     )
     worker = ThreadPoolExecutor(1)  # one picture at a time keeps memory steady, and the model uses every core
     worker.submit(predictor.explain, np.zeros((1, predictor.size, predictor.size, 3), np.uint8)).result()
@@ -65,7 +65,7 @@ def prediction_app(predictor: Predictor, run: Path, host: str) -> Starlette:
             "predicted": names[chosen],
             "unfamiliar": bool(chosen == len(predictor.classes)),
             "alarm": None if normal is None else bool(chosen != normal),
-            "confidence": float(probabilities.max()),
+            "confidence": confidence_in(probabilities, chosen),
             "probabilities": dict(zip(predictor.classes, probabilities.tolist(), strict=True)),
             "picture": embed_picture(pixels),
             "evidence": np.rint(100 * evidence.clip(0) / (max(evidence.max(), 0) or 1)).astype(int).tolist(),
@@ -96,12 +96,12 @@ class _Neighbours:
 
     def __init__(self, run: Path, predictor: Predictor) -> None:
         self.files: list[Path] = []
-        if not ((run / File.NEIGHBOURS).exists() and (roots := read_roots(run))):
+        if not (run / File.NEIGHBOURS).exists():
             return
         with formats.reading(run / File.NEIGHBOURS), np.load(run / File.NEIGHBOURS) as stored:
-            names = stored["names"].tolist()
-            rows = [row for row, name in enumerate(names) if (roots[0] / name).is_file()]
-            self.names, self.files = [names[row] for row in rows], [roots[0] / names[row] for row in rows]
+            files = list(map(Path, stored["files"].tolist()))
+            rows = [row for row, file in enumerate(files) if file.is_file()]
+            self.names, self.files = stored["names"][rows].tolist(), [files[row] for row in rows]
             self.labels = [predictor.classes[label] for label in stored["labels"][rows]]
             self.embeddings = functional.normalize(torch.from_numpy(stored["embeddings"][rows]).float())
 

@@ -64,9 +64,9 @@ def run_server(app: Starlette, listener: socket.socket) -> None:
     host, port = listener.getsockname()[:2]
     if not ipaddress.ip_address(host).is_loopback:
         logger.warning("Anyone on your network can use this page and see its pictures. It has no password.")
-    listener.setsockopt(
-        socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-    )  # or an answer waits 40 ms for its headers' receipt
+    # Otherwise an answer waits 40 ms for the receipt of its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    host = socket.gethostname() if ipaddress.ip_address(host).is_unspecified else host
     logger.info(
         f"Open http://{f'[{host}]' if ':' in host else host}:{port}/ in a browser. Ctrl-C stops the server."
     )
@@ -99,9 +99,8 @@ class _Guard:
             nonlocal received
             message = await receive()
             if (received := received + len(message.get("body", b""))) > MAX_BYTES:
-                while (
-                    message.get("more_body") and received < 8 * MAX_BYTES
-                ):  # a client reads no answer until it has sent all
+                # A client reads no answer until it has sent all.
+                while message.get("more_body") and received < 8 * MAX_BYTES:
                     received += len((message := await receive()).get("body", b""))
                 raise HTTPException(
                     413, f"The upload is over {MAX_BYTES // 10**6} MB. Send a smaller picture."

@@ -53,9 +53,8 @@ def choose_ids(ids: Mapping[str, np.ndarray], labels: np.ndarray) -> tuple[np.nd
     """Pairs [m, 2] of related pictures, the sources that gave them, and those that would leave too few groups."""
     pairs, used, passed_over = np.empty((0, 2), np.int64), [], []
     links = {source: equal_pairs(numbers) for source, numbers in ids.items()}
-    for source in sorted(
-        links, key=lambda source: (source != CHOSEN, len(links[source]))
-    ):  # the finest first
+    # The finest first.
+    for source in sorted(links, key=lambda source: (source != CHOSEN, len(links[source]))):
         if len(links[source]):
             joined = np.concatenate([pairs, links[source]])
             if source == CHOSEN or _keeps_several(connect(len(labels), joined), labels):

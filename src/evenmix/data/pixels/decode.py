@@ -80,9 +80,8 @@ def _open_whole(
     except (OSError, ValueError, SyntaxError, UnreadablePicture):
         if not is_png:
             raise
-        samples = read_png(
-            stream
-        )  # Pillow refuses huge or damaged text and profiles, which libpng passes over
+        # Pillow refuses huge or damaged text and profiles, which libpng passes over.
+        samples = read_png(stream)
     made = _from_samples(samples, levels)
     return made, ("PNG" if is_png else "TIFF", made.size)
 
@@ -95,9 +94,8 @@ def _loaded(image: ImageFile.ImageFile, stream: IO[bytes], size: int) -> Image.I
         if isinstance(image, JpegImageFile) and (mended := _with_end_marker(stream, size)):
             return mended
         raise
-    if (
-        grey_depth in ("L;2", "L;4") and "transparency" in image.info
-    ):  # Pillow scales the greys, and not their key
+    if grey_depth in ("L;2", "L;4") and "transparency" in image.info:
+        # Pillow scales the greys, and not their key.
         top = 2 ** int(grey_depth[-1]) - 1
         image.info["transparency"] = (image.info["transparency"] & top) * 255 // top
     return image
@@ -139,9 +137,8 @@ def _from_array(values: np.ndarray, levels: Levels) -> Image.Image:
         raise ValueError(f"an array of shape {values.shape} is not [height, width] or [height, width, 3]")
     if values.dtype.kind in "iu" and values.dtype != np.uint16 and 0 <= values.min() <= values.max() < 256:
         values = values.astype(np.uint8)
-    elif levels == EACH or (
-        values.shape[2:] in [(2,), (4,)] and values.dtype != np.uint16
-    ):  # alpha is on the same scale
+    elif levels == EACH or (values.shape[2:] in [(2,), (4,)] and values.dtype != np.uint16):
+        # Alpha is on the same scale.
         values = to_eight_bits(values, levels)
     return _from_samples(Samples(values), levels)
 

@@ -1,5 +1,6 @@
 """PNG and TIFF files that hold more than Pillow keeps: over 8 bits, or a page for each channel."""
 
+import math
 import struct
 from typing import IO, NamedTuple
 
@@ -13,9 +14,8 @@ PNG, TIFF = b"\x89PNG", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 class Samples(NamedTuple):
-    values: (
-        np.ndarray
-    )  # [height, width], or with up to four channels last, of which a second or fourth is alpha
+    # [height, width], or with up to four channels last, of which a second or fourth is alpha.
+    values: np.ndarray
     orientation: int = 1  # as in EXIF
 
 
@@ -36,7 +36,7 @@ def stored_size(stream: IO[bytes]) -> tuple[int, ...] | None:
     stream.seek(0)
     if header.startswith(TIFF):
         with tifffile.TiffFile(stream) as tiff:
-            return tiff.pages.first.imagewidth, tiff.pages.first.imagelength
+            return _extent(tiff.pages.first)
     return struct.unpack(">II", header[16:]) if header.startswith(PNG) else None
 
 
@@ -61,7 +61,8 @@ def _read_tiff(stream: IO[bytes], first_page: bool) -> Samples | None:
             )
         if not (is_grey or page.photometric == kinds.RGB) or not (is_deep or channels > 1):
             return None
-        _check_size(page.imagewidth, page.imagelength)
+        for index in pages:
+            _check_size(*_extent(tiff.pages[index].aspage()))
         values = np.dstack([_channels_last(tiff.pages[index].asarray(), page.axes) for index in pages])
         if page.photometric == kinds.MINISWHITE and not first_page:
             values = 1 - values if values.dtype.kind == "f" else (2**page.bitspersample - 1) - values
@@ -91,6 +92,15 @@ def _channels_last(values: np.ndarray, axes: str) -> np.ndarray:
     return np.moveaxis(values, axes.index("S"), -1) if "S" in axes else values
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
+def _extent(page: tifffile.TiffPage) -> tuple[int, ...]:
+    """Factors of the pixels that decoding holds, counting tiles, depth, and each further four channels."""
+    sides = (
+        (page.imagewidth, page.imagelength, page.imagedepth),
+        (page.tilewidth, page.tilelength, page.tiledepth),
+    )
+    return *map(max, *sides), -(-page.samplesperpixel // 4)
+
+
+def _check_size(*extent: int) -> None:
+    if math.prod(extent) > MAX_PIXELS:
         raise Image.DecompressionBombError

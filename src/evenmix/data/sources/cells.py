@@ -127,17 +127,15 @@ def _of_json(name: str, value: Any) -> Iterator[tuple[str, list[list[str]]]]:
             yield name, _of_records(value)
         elif all(isinstance(row, list) for row in value):
             yield name, [list(map(_as_typed, row)) for row in value]
-    elif (
-        not isinstance(value, dict) or not value or isinstance(value.get("format"), int)
-    ):  # evenmix's own has that
+    elif not isinstance(value, dict) or not value or isinstance(value.get("format"), int):
+        # Evenmix's own has that.
         return
     elif value.keys() >= {"images", "annotations", "categories"}:
         yield name, _of_coco(value)
     elif value.keys() >= {"columns", "data"}:
         yield from _of_json(name, [value["columns"], *value["data"]])
-    elif _is_picture(next(iter(value))) or all(
-        isinstance(one, str | int) for one in value.values()
-    ):  # file: label
+    elif _is_picture(next(iter(value))) or all(isinstance(one, str | int) for one in value.values()):
+        # File: label.
         yield (
             name,
             _of_records(
@@ -197,9 +195,8 @@ def _of_records(records: list[dict[str, Any]]) -> list[list[str]]:
         elif not isinstance(value, bytes):
             yield key, json.dumps(list(map(str, value))) if isinstance(value, list) else _as_typed(value)
 
-    rows = [
-        dict(reversed(list(cells(record, "")))) for record in records
-    ]  # of two equal keys, the first counts
+    # Of two equal keys, the first counts.
+    rows = [dict(reversed(list(cells(record, "")))) for record in records]
     header = list(dict.fromkeys(key for row in rows for key in reversed(row)))
     return [header, *([row.get(key, "") for key in header] for row in rows)]
 

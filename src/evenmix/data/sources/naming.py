@@ -7,9 +7,8 @@ from collections.abc import Iterable, Mapping
 from evenmix.data.sources.scan import picture_stem
 from evenmix.errors import EvenmixError
 
-HOLDER = re.compile(
-    r"(?:jpeg)?images?|imgs?|pictures|photos|data", re.IGNORECASE
-)  # a folder that is no class
+# A folder that is no class.
+HOLDER = re.compile(r"(?:jpeg)?images?|imgs?|pictures|photos|data", re.IGNORECASE)
 _PART = re.compile(
     r"(?:(?:seg|\d+|img|images?|data)[ _-]?)?"
     r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ation|ate)?)?|dev)|(?P<test>test(?:ing)?|holdout))"

@@ -96,9 +96,8 @@ def scan(root: Path) -> Contents:
                         is_ours = name.startswith(_LITTER_PREFIXES) or (
                             name == File.COMPARISON_PLOT and is_result(folder, name)
                         )
-                        if not is_ours and (
-                            entry.is_file() or entry.is_symlink()
-                        ):  # a named pipe would never answer
+                        if not is_ours and (entry.is_file() or entry.is_symlink()):
+                            # A named pipe would never answer.
                             pictures.append(prefix + name)
                     elif is_litter(name) or is_result(folder, name):
                         continue

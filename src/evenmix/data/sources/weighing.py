@@ -28,9 +28,8 @@ def weigh(readings: Sequence[Reading], known: Collection[str] = ()) -> Reading:
     allies = [one for one in readings if one is best or _agree(best, one)]
     others = [one for one in readings if one not in allies]
     rivals = [one for one in others if _contests(one, best, weights[one] >= weights[best])]
-    is_guess = (
-        best.is_table and weights[best] == Evidence.HINT and not best.problem
-    )  # a column of no known heading
+    # A column of no known heading.
+    is_guess = best.is_table and weights[best] == Evidence.HINT and not best.problem
     if rivals or is_guess:
         raise EvenmixError(_question([one for one in readings if one is best or one in rivals]))
     if best.problem:
