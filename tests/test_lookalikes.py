@@ -12,6 +12,7 @@ from evenmix.data.options import DataOptions
 from evenmix.data.pictures import inspect_pictures, load_pictures
 from evenmix.data.pixels.canvas import turned_photo
 from evenmix.data.pixels.decode import squash
+from evenmix.data.sources.gather import gather
 from made_up_things import EDITS, cropped, document, save, scratched, shot, thing
 
 pytestmark = pytest.mark.usefixtures("published_weights")
@@ -159,7 +160,7 @@ def test_blank_pictures_and_tiny_sets(tmp_path, colours):
     save(
         tmp_path, [("ab"[n % 2], n, Image.new("RGB", (9, 5), (grey,) * 3)) for n, grey in enumerate(colours)]
     )
-    pictures = inspect_pictures(DataOptions(root=str(tmp_path), size=8))
+    pictures = inspect_pictures(gather(options := DataOptions(root=str(tmp_path), size=8)), options)
     assert len(set(pictures.groups)) <= len(set(colours)) and len(pictures.groups) == len(colours)
 
 

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import evenmix
-from evenmix.config.compose import with_data_settings
+from evenmix.config.compose import with_settings
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import load_pictures
 from evenmix.data.sources.find import find_pictures
@@ -30,7 +30,7 @@ NAMES = [f"{('north', 'south')[n % 2]}_{n:03}.jpg" for n in range(12)]  # which 
 
 
 def listing(source, *typed):
-    return find_pictures(source, with_data_settings(DataOptions(), typed) if typed else DataOptions())
+    return find_pictures(source, with_settings(DataOptions(), typed) if typed else DataOptions())
 
 
 def counts(source, *typed):

@@ -47,10 +47,13 @@ def test_twenty_clients_each_get_their_own_answer(address, run, photos):
 
 def test_bad_uploads_get_a_message_and_the_server_goes_on(address, photos):
     Image.new("1", (9000, 9000)).save(huge := io.BytesIO(), "PNG")
-    bands = np.zeros((1, 600, 800), np.uint16)
-    tifffile.imwrite(deep := io.BytesIO(), bands, photometric="rgb", planarconfig="contig", tile=(16, 608))
-    with tifffile.TiffFile(deep.seek(0) or deep) as tiff:
-        tiff.pages.first.tags["ImageLength"].overwrite(600)
+    tifffile.imwrite(
+        deep := io.BytesIO(), np.zeros((8, 8, 800), np.uint16), photometric="rgb", planarconfig="contig"
+    )
+    deep.seek(0)
+    with tifffile.TiffFile(deep) as tiff:  # few pixels, but of 800 channels each
+        for side in ("ImageWidth", "ImageLength"):
+            tiff.pages.first.tags[side].overwrite(600)
     for content, status, message in [
         (deep.getvalue(), 413, "64 megapixels"),
         (b"%PDF-1.7", 400, "not a picture"),
@@ -86,7 +89,7 @@ def test_a_port_in_use_is_told(run, capsys):
 
 
 @pytest.mark.parametrize("width", [360, 1280])
-def test_the_page_in_a_browser(address, browser, photos, width):
+def test_the_page_in_a_browser(address, browser, photos, width, tmp_path):
     page = browser.new_context(bypass_csp=True, viewport={"width": width, "height": 800}).new_page()
     asked = []
     page.on("request", lambda request: asked.append(request.url))
@@ -98,9 +101,8 @@ def test_the_page_in_a_browser(address, browser, photos, width):
         f"{ODD}.png": files_of(photos)[0].read_bytes(),
     }
     for name, content in uploads.items():
-        page.set_input_files(
-            "#files", {"name": name, "mimeType": "application/octet-stream", "buffer": content}
-        )
+        (tmp_path / name).write_bytes(content)
+        page.set_input_files("#files", tmp_path / name)
     page.wait_for_function(
         "document.querySelectorAll('.nearest img').length == 4 && [...document.images].every(one => one.naturalWidth)"
     )

@@ -283,6 +283,15 @@ def test_look_alikes_stay_in_given_parts_and_whole_in_the_drawn_one(tmp_path):
     assert len(cells) == len(dict(cells)) == 80
 
 
+@pytest.mark.parametrize("part", [None, "train"])
+def test_a_new_look_alike_of_a_test_picture_never_trains(tmp_path, part):
+    before = made_up([20, 20], alike=True)
+    write_split(tmp_path, before, first := split_pictures(before, DataOptions(), 0))
+    after = made_up([20, 22], groups=[*range(41), first.test[-1]], parts=[None] * 40 + [part] * 2, alike=True)
+    second = split_pictures(after, DataOptions(split_from=str(tmp_path)), 1)
+    assert second.train.tolist() == [*first.train, 40] and second.test.tolist() == first.test.tolist()
+
+
 def test_split_from_takes_the_folds_of_a_run_or_its_first(tmp_path):
     before = made_up([20, 20])
     folds = auto(before)

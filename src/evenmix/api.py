@@ -1,7 +1,7 @@
 """The Python interface: `train`, `load` and the `Run` that both return."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -143,14 +143,14 @@ def load(
 
 
 def train(
-    data: str | Path | Mapping[str, object] | None = None,
+    data: str | Path | Sequence[str | Path] | Mapping[str, object] | None = None,
     *overrides: str,
     output: str | Path | None = None,
     **settings: object,
 ) -> Run:
     """Train one model, as `evenmix train` does, in the folder `output` or a new one under `outputs/`.
 
-    `data` is `data.root`, or a dict of `data.*` settings. `overrides` are as on the command line.
+    `data` is `data.root`, which may be a list, or a dict of `data.*` settings. `overrides` are as on the command line.
     Each keyword is a config key, and a dict sets the keys of a section:
 
         evenmix.train("photos/", "data.size=128", experiment="finetune", trainer={"max_epochs": 2})

@@ -18,10 +18,11 @@ NEXT_STEPS = """\
 to begin:
   evenmix train experiment=demo      try it on a built-in sample
   evenmix train data.root=photos/    train on your pictures, a folder per class
+  evenmix label photos/              label pictures that have no labels yet
   evenmix predict RUN new_photos/    use the run folder that training names
 
 `evenmix COMMAND --help` explains each command."""
-DATA_HELP = "labelled pictures: a folder, a label table, an archive or its URL"
+DATA_HELP = "pictures: a folder, a label table, an archive or its URL"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -52,11 +53,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    """`audit` and `evaluate` take `data.KEY=VALUE` beside their flags, so that any advice can be followed."""
-    if arguments[0] not in ("audit", "evaluate"):
+    """Commands that read data take `data.KEY=VALUE` beside their flags, so that any advice can be followed."""
+    if arguments[0] not in ("audit", "evaluate", "label"):
         return _parser().parse_args(arguments)
     arguments = [one.removeprefix("data.root=") for one in arguments]
-    settings = [one for one in arguments if re.match(r"data\.[\w.]+=", one)]
+    sections = "data|model" if arguments[0] == "label" else "data"
+    settings = [one for one in arguments if re.match(rf"({sections})\.[\w.]+=", one)]
     others = [one for one in arguments if one not in settings]
     return _parser().parse_args(others, argparse.Namespace(settings=settings))
 
@@ -85,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     audit = command("audit", _audit, "find duplicates, look-alikes, unreadable files and small classes")
-    audit.add_argument("data", metavar="DATA", help=DATA_HELP)
+    audit.add_argument("data", nargs="+", metavar="DATA", help=f"{DATA_HELP}; with or without labels")
     audit.add_argument(
         "--output",
         type=user_path,
@@ -111,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     evaluate = command("evaluate", _evaluate, "score a model on new labelled pictures, with a report")
-    evaluate.add_argument("data", metavar="DATA", help=DATA_HELP)
+    evaluate.add_argument("data", nargs="+", metavar="DATA", help=f"labelled {DATA_HELP}")
     evaluate.add_argument(
         "--output", type=user_path, metavar="DIR", help="default: a new folder under outputs/"
     )
@@ -121,9 +123,24 @@ def _parser() -> argparse.ArgumentParser:
         help="default: the test part if DATA has one, else all",
     )
 
+    label = command("label", _label, "label photos on a local page, the most useful ones first")
+    label.add_argument("data", nargs="+", metavar="DATA", help=f"{DATA_HELP}; with or without labels")
+    label.add_argument("--classes", default="", metavar="A,B,C", help="default: those of the labels so far")
+    label.add_argument(
+        "--labels", default="labels.csv", metavar="FILE.csv", help="the table; default: labels.csv"
+    )
+    label.add_argument("--next", type=int, metavar="N", help="no page: list the N pictures to label next")
+    label.add_argument(
+        "--output", type=user_path, metavar="FILE.csv", help="for --next; default: the terminal, or a pipe"
+    )
+
     for reader in (audit, evaluate):
+        reader.add_argument(
+            "--labels", metavar="FILE", help="a table that adds to and overrides DATA's labels"
+        )
+    for reader in (audit, evaluate, label):
         data = reader.add_argument_group("reading DATA (or give the data.KEY=VALUE settings of training)")
-        data.add_argument("--layout", default="auto", help="auto, folders, top, leaf, names or table")
+        data.add_argument("--layout", default="auto", help="auto, folders, top, leaf, names, table or none")
         data.add_argument("--pattern", metavar="REGEX", help="its first group is the label in a file name")
         data.add_argument(
             "--group", metavar="REGEX", help="on the path, or a table's column: related pictures; or none"
@@ -147,14 +164,16 @@ def _parser() -> argparse.ArgumentParser:
             "--exclude", action="extend", nargs="+", default=[], metavar="CLASS", help="classes to leave out"
         )
     serve = command("serve", _serve, "try a model on a local page, or through POST /predict")
-    serve.add_argument(
-        "--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes any free one"
-    )
-    serve.add_argument(
-        "--host", default="127.0.0.1", help="default: this machine alone; 0.0.0.0 is the whole network"
-    )
-    for runner in (predict, evaluate, serve):
+    for server in (serve, label):
+        server.add_argument(
+            "--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes any free one"
+        )
+        server.add_argument(
+            "--host", default="127.0.0.1", help="default: this machine alone; 0.0.0.0 is the whole network"
+        )
+    for runner in (predict, evaluate, serve, label):
         runner.add_argument("--device", default="auto", help="auto (the default), cpu, cuda or mps")
+    for runner in (predict, evaluate, serve):
         runner.add_argument(
             "--precision", default="32", help="32 (the default), bf16, 16, or auto for the fastest one here"
         )
@@ -200,14 +219,17 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _data_options(options: argparse.Namespace) -> DataOptions:
-    shared = {key: getattr(options, key) for key in ("layout", "pattern", "group", "pictures", "exclude")}
+    shared = {
+        key: getattr(options, key) for key in ("layout", "pattern", "group", "pictures", "exclude", "labels")
+    }
     similar = options.group_similar == "true"
-    flagged = DataOptions(root=options.data, columns=dict(options.column), group_similar=similar, **shared)
+    root = options.data if options.data[1:] else options.data[0]
+    flagged = DataOptions(root=root, columns=dict(options.column), group_similar=similar, **shared)
     if not options.settings:
         return flagged
-    from evenmix.config.compose import with_data_settings
+    from evenmix.config.compose import with_settings
 
-    return with_data_settings(flagged, options.settings)
+    return with_settings(flagged, options.settings)
 
 
 def _show_log() -> None:
@@ -274,6 +296,28 @@ def _serve(options: argparse.Namespace) -> None:
     from evenmix.web.serve import serve
 
     serve(options.run, options.host, options.port, options.device, options.precision)
+
+
+def _label(options: argparse.Namespace) -> None:
+    from evenmix.labelling.request import Request, default_model
+
+    if options.output and options.next is None:
+        raise EvenmixError("--output is for --next. To name the table of labels, write --labels.")
+    model = default_model()
+    if options.settings:
+        from evenmix.config.compose import with_settings
+
+        model = with_settings(model, options.settings)
+    request = Request.of(_data_options(options), options.classes, model, options.device)
+    if options.next is not None:
+        from evenmix.labelling.listing import list_next
+
+        list_next(request, options.next, options.output)
+    else:
+        require_extra("serve", "starlette", "uvicorn")
+        from evenmix.web.label import label
+
+        label(request, options.host, options.port)
 
 
 def _cache(options: argparse.Namespace) -> None:

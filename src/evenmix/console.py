@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, Task, TextColumn, TimeRemainingColumn
 
 MISSING = "–"
 
@@ -15,6 +15,7 @@ MISSING = "–"
 # own mode there makes a block of every print, and has no bars without ipywidgets.
 _console = partial(Console, markup=False, emoji=False, highlight=False, soft_wrap=True, force_jupyter=False)
 console, error_console = _console(), _console(stderr=True)
+_latest: list[Progress] = []
 
 
 def progress_bar(passing: bool = False) -> Progress:
@@ -22,7 +23,7 @@ def progress_bar(passing: bool = False) -> Progress:
 
     A `passing` bar vanishes when its work is done, and so is drawn on a terminal alone.
     """
-    return Progress(
+    bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
@@ -33,6 +34,13 @@ def progress_bar(passing: bool = False) -> Progress:
         transient=passing,
         disable=passing and not error_console.is_terminal,
     )
+    _latest[:] = [bar]
+    return bar
+
+
+def latest_task() -> Task | None:
+    """What the newest bar shows, for a page to show too."""
+    return next((task for bar in _latest for task in bar.tasks), None)
 
 
 class _Printer(logging.Handler):

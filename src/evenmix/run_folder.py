@@ -52,6 +52,7 @@ class File(StrEnum):
     COPIES_MARK = ".evenmix-copies"  # in a folder that `predict --copy-to` made
     COMPARISON = "comparison.html"
     COMPARISON_TABLE = "comparison.csv"
+    DIFFERING = "differing.csv"
     COMPARISON_PLOT = "comparison.png"
 
 
@@ -59,12 +60,12 @@ class File(StrEnum):
 _RESULTS = {
     (File.CONFIG, File.SOURCES): {File.FIGURES, File.PREDICTIONS, File.SPLIT, File.SUSPECTS},
     (File.REPORT, File.PREDICTIONS): {File.FIGURES, File.PREDICTIONS},
-    (File.COMPARISON,): {File.COMPARISON_PLOT, File.COMPARISON_TABLE},
+    (File.COMPARISON,): {File.COMPARISON_PLOT, File.COMPARISON_TABLE, File.DIFFERING},
 }
 _NAMES = frozenset(File)
 # How the tables, the JSON files and the pages that evenmix writes begin.
 _OURS = re.compile(
-    rb"path,(?:label,)?predicted,confidence,|setting,part,seeds,"
+    rb"path,(?:label,)?predicted,confidence,|setting,part,seeds,|picture,true,first,second"
     rb"|\{\s*\"format\": \d|<!doctype html>.*default-src 'none'|\Z",
     re.DOTALL,
 )
@@ -196,9 +197,16 @@ def read_metrics(run: Path) -> dict[str, Any]:
     return {"format": formats.FIRST.number, **formats.FIRST.read(run / File.METRICS)}
 
 
-def write_roots(run: Path, roots: Sequence[Path]) -> None:
+def write_roots(run: Path, roots: Sequence[Path], branches: Sequence[str] = ("",)) -> None:
     """Where the paths in the run's tables start: data.root's root, then data.test's."""
-    formats.FIRST.write(run / File.SOURCES, {"roots": [str(root.absolute()) for root in roots]})
+    content = {"roots": [str(root.absolute()) for root in roots], "branches": list(branches)}
+    formats.FIRST.write(run / File.SOURCES, content)
+
+
+def read_branches(folder: Path) -> list[str]:
+    """Where data.root is a list, the way to each from the folder that they share."""
+    path = folder / File.SOURCES
+    return formats.FIRST.read(path).get("branches", [""]) if path.is_file() else [""]
 
 
 def read_roots(folder: Path) -> list[Path]:

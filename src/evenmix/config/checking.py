@@ -76,6 +76,8 @@ def _typed(kind: type, values: Mapping[str, Any], prefix: str) -> dict[str, Any]
             typed[name] = as_target(read_names(value) if isinstance(value, str) else value)
         elif NAME_KEYS.fullmatch(key):
             typed[name] = _names(key, value, types[name])
+        elif key == "data.root" and value is not None:
+            typed[name] = list(map(str, value)) if isinstance(value, list) else str(value)
         elif key in TEXT_KEYS and isinstance(value, str):
             typed[name] = value
         else:

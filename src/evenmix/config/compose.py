@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import hydra
 import yaml
@@ -27,7 +27,10 @@ from evenmix.files import absolute_place, user_path
 from evenmix.formats import flatten
 from evenmix.methods import Method
 from evenmix.model import heads
+from evenmix.model.options import ModelOptions
 from evenmix.run_folder import new_output_folder
+
+Options = TypeVar("Options", DataOptions, ModelOptions)
 
 CONFIGS = "evenmix.conf"
 TRAINING_ONLY = re.compile(
@@ -213,17 +216,22 @@ def with_absolute_paths(config: Config) -> Config:
     """So that a run resumes from any folder. They start where the command did, also with hydra.job.chdir."""
     start = HydraConfig.get().runtime.cwd
 
-    def absolute(place: str) -> str:
-        return str(absolute_place(place, start) or place)
+    def absolute(place: Any) -> Any:
+        return (
+            list(map(absolute, place))
+            if isinstance(place, list)
+            else str(absolute_place(place, start) or place)
+        )
 
     places: dict[str, Any] = {key: absolute(place) for key in PLACES if (place := getattr(config.data, key))}
     model = replace(config.model, weights=[absolute(file) for file in config.model.weights])
     return replace(config, data=replace(config.data, **places), model=model)
 
 
-def with_data_settings(options: DataOptions, typed: Sequence[str]) -> DataOptions:
-    """For the commands that read pictures and train nothing."""
+def with_settings(options: Options, typed: Sequence[str]) -> Options:
+    """For the commands that train nothing: `data.KEY=VALUE` or `model.KEY=VALUE` on top of these options."""
+    section = "data" if isinstance(options, DataOptions) else "model"
     with hydra_session():
-        given = to_config(compose(for_hydra(typed))).data
-    keys = {re.split("[.=]", text)[1] for text in typed}
+        given = getattr(to_config(compose(for_hydra(typed))), section)
+    keys = {re.split("[.=]", text)[1] for text in typed if text.startswith(f"{section}.")}
     return replace(options, **{key: getattr(given, key) for key in keys})

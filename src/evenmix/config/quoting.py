@@ -13,7 +13,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from evenmix.config.schema import GROUPS, OBJECTS, Config
 from evenmix.errors import EvenmixError
 
-PLACES = ("root", "test", "split_from", "pictures")  # the keys of `data` that name a place on disk
+PLACES = ("root", "test", "split_from", "pictures", "labels")  # the keys of `data` that name a place on disk
 FOLDER_KEYS = ("hydra.run.dir", "hydra.sweep.dir")
 TEXT_KEYS = {
     *(f"data.{key}" for key in (*PLACES, "group", "pattern", "table", "unmarked")),
@@ -51,6 +51,8 @@ def quoted(typed: str, sweep: bool) -> str:
 def _as_typed(key: str, value: str) -> str:
     """In quotes, unless the user did that or means something else than text."""
     is_quoted = re.fullmatch(r"""(['"]).*\1""", value, re.DOTALL)
+    if key == "data.root" and value[:1] + value[-1:] == "[]" and not os.path.exists(value):  # noqa: PTH110
+        return _literal(read_names(value))
     is_interpolated = key in FOLDER_KEYS and "${" in value
     if value in ("null", "") or is_quoted:
         return value

@@ -13,6 +13,8 @@ from evenmix.data.groups.partitions import count_groups
 from evenmix.data.groups.signatures import Signatures
 from evenmix.data.groups.stated import CHOSEN
 from evenmix.data.shortcuts import find_shortcuts
+from evenmix.data.sources import reading
+from evenmix.data.sources.reading import NO_LABEL
 
 # A fifth of a smaller class is under five test groups, and even a perfect score on four
 # cannot show with 95% confidence that recall is above one half.
@@ -45,16 +47,17 @@ class Audit:
     unreadable_classes: list[str] = field(default_factory=list)  # with no readable picture
     # Left out: pictures of classes that are all held out.
     untrained: dict[str, int] = field(default_factory=dict)
+    picks: Counter[str] = field(default_factory=Counter)  # how `evenmix label` came to show the pictures
 
     @property
     def class_counts(self) -> dict[str, int]:
         counts = dict.fromkeys(self.unreadable_classes, 0) | Counter(self.labels)
-        return dict(sorted(counts.items()))
+        return {name: count for name, count in sorted(counts.items()) if name != NO_LABEL}
 
     @property
     def imbalance(self) -> float:
         """Outside a given test part."""
-        return imbalance(Counter(self.labels) - self.held_out)
+        return imbalance(Counter(self.class_counts) - self.held_out)
 
     @property
     def small_classes(self) -> list[str]:
@@ -75,6 +78,16 @@ class Audit:
     def caveats(self) -> list[str]:
         """What must stand beside any score on these pictures."""
         caveats = []
+        if self.picks[reading.CHOSEN]:
+            caveats.append(
+                f"{counted(self.picks[reading.CHOSEN], 'picture')} chosen for labelling are a biased sample, so a run "
+                f"does not test on them. {self.picks[reading.RANDOM]:,} were drawn at random to give scores."
+            )
+        elif checked := self.picks[reading.CHECKED]:
+            caveats.append(
+                f"{counted(checked, 'label')} had a second look because a model doubted them. Where those are tested, "
+                "the score leans towards the model."
+            )
         if self.why_only_copies:
             caveats.append(
                 f"Only copies were grouped, not look-alikes: {self.why_only_copies}. If several pictures show the "
@@ -112,7 +125,7 @@ class Audit:
         """Those that are mostly the files of several others again, as a folder of favourites is."""
         shared: dict[str, list[set[str]]] = defaultdict(list)
         for members in self.exact_duplicates:
-            labels = {self.labels[index] for index in members}
+            labels = {self.labels[index] for index in members} - {NO_LABEL}
             for label in labels if len(labels) > 1 else ():
                 shared[label].append(labels - {label})
         counts = self.class_counts
@@ -125,7 +138,9 @@ class Audit:
     def notes(self, training: Mapping[str, int] | None = None) -> list[str]:
         """The findings in sentences. `training` has the pictures per class of a run's training part."""
         notes = [f"{self.obstacle}, so a run would stop."] if self.obstacle else []
-        if len(set(self.labels)) > 1:
+        if waiting := self.labels.count(NO_LABEL):
+            notes.append(f"Without a label: {counted(waiting, 'picture')}. evenmix label helps with those.")
+        if len(self.class_counts) > 1:
             where = (
                 "In training, the" if training else "Outside the test part, the" if self.held_out else "The"
             )
@@ -160,7 +175,10 @@ class Audit:
         """A line for each finding, by its kind, the worst kinds first."""
 
         def described(sets: list[list[int]]) -> list[str]:
-            return [listed([f"{self.names[i]} ({self.labels[i]})" for i in members], 3) for members in sets]
+            return [
+                listed([f"{self.names[i]} ({self.labels[i] or 'no label'})" for i in members], 3)
+                for members in sets
+            ]
 
         return {
             "Unreadable files": [f"{name} ({reason})" for name, reason in self.unreadable],
@@ -177,6 +195,7 @@ class Audit:
         return {
             "description": self.description,
             "pictures": len(self.names),
+            "unlabelled": self.labels.count(NO_LABEL),
             "class_counts": self.class_counts,
             "group_counts": self.group_counts,
             "imbalance": self.imbalance,
@@ -205,18 +224,21 @@ def audit_pictures(
     labels, digests = [classes[label] for label in signatures.labels], signatures.digests.tolist()
     copies, groups = _repeated(grouping.copies.tolist()), _repeated(grouping.groups.tolist())
     counts = count_groups(grouping.groups, signatures.labels, len(classes)).tolist()
-    shortcuts = find_shortcuts(headers, signatures.labels, grouping.groups) if names else {}
+    known = np.flatnonzero([label != NO_LABEL for label in labels])
+    shortcuts = (
+        find_shortcuts(headers[known], signatures.labels[known], grouping.groups[known]) if len(known) else {}
+    )
     scenes = [members for members in _repeated(grouping.scenes.tolist()) if grouping.scenes[members[0]] >= 0]
     return Audit(
         names,
         labels,
         exact_duplicates=_repeated(digests),
         near_duplicates=[members for members in copies if len({digests[i] for i in members}) > 1],
-        label_conflicts=[members for members in copies if len({labels[i] for i in members}) > 1],
+        label_conflicts=[members for members in copies if len({labels[i] for i in members} - {NO_LABEL}) > 1],
         groups=sorted(
             (members for members in groups if np.ptp(grouping.copies[members])), key=len, reverse=True
         ),
-        group_counts={name: count for name, count in zip(classes, counts, strict=True) if count},
+        group_counts={name: count for name, count in zip(classes, counts, strict=True) if count and name},
         scenes=[members for members in scenes if np.ptp(grouping.groups[members])],
         sources=grouping.sources,
         passed_over=grouping.passed_over,

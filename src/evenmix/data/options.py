@@ -6,7 +6,7 @@ from typing import Any
 
 from evenmix.errors import EvenmixError, require
 
-LAYOUTS = ("auto", "folders", "top", "leaf", "names", "table")
+LAYOUTS = ("auto", "folders", "top", "leaf", "names", "table", "none")
 FALLBACKS = ("weather", "food", "synthetic")
 NO_GROUPS = "none"  # as data.group: infer none
 NO_TABLE = "none"  # as data.table: take no labels from tables
@@ -16,7 +16,7 @@ MAX_SIZE = 4096  # pixels a side
 
 @dataclass
 class DataOptions:
-    root: str | None = None  # a folder, label table, archive or URL
+    root: Any = None  # a folder, label table, archive or URL, or a list of them
     test: str | None = None  # a separate test set, in any form that `root` takes
     fallback: str | None = None  # the set used without `root`
     layout: str = "auto"
@@ -39,6 +39,14 @@ class DataOptions:
     levels: Any = (
         "auto"  # black and white in pictures of over 8 bits: auto, [black, white], or null for their own
     )
+
+    labels: str | None = None  # a table that adds to and overrides the data's own labels
+
+    @property
+    def roots(self) -> list[str]:
+        return [
+            str(one) for one in (self.root if isinstance(self.root, list | tuple) else [self.root]) if one
+        ]
 
     def __post_init__(self) -> None:
         require(1 <= self.size <= MAX_SIZE, "data.size", self.size, f"from 1 to {MAX_SIZE} pixels")

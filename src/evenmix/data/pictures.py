@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -23,11 +24,9 @@ from evenmix.data.options import NO_GROUPS, DataOptions
 from evenmix.data.pixels.depth import Levels
 from evenmix.data.pixels.store import decode_files
 from evenmix.data.rows import Rows
-from evenmix.data.sources.downloads import fetch_published
-from evenmix.data.sources.find import find_pictures
-from evenmix.data.sources.reading import Listing
+from evenmix.data.sources.gather import Gathered, gather
+from evenmix.data.sources.reading import CHOSEN, NO_LABEL, RANDOM, Listing
 from evenmix.data.sources.strays import keeps, to_keep
-from evenmix.data.synthetic import draw_sample
 from evenmix.errors import EvenmixError
 
 logger = logging.getLogger(__name__)
@@ -39,7 +38,7 @@ class PictureSet:
 
     names: list[str]  # relative to their data root, with forward slashes
     files: list[Path]
-    roots: list[Path]  # of data.root, then of data.test if there is one
+    roots: list[Path]  # of data.root, or the folder that a list of them shares; then of data.test
     classes: list[str]
     labels: np.ndarray  # int64 [n], into `classes`
     given_parts: list[str | None]  # train, val or test where the source or data.test says so
@@ -52,6 +51,13 @@ class PictureSet:
     keys: list[str] = field(default_factory=list)  # that name the pixels in the cache
     descriptions: dict[str, str] = field(default_factory=dict)  # of the classes that have one
     levels: Levels = None  # black and white, for pictures of more than 8 bits
+    branches: list[str] = field(default_factory=lambda: [""])  # from the first root to each of data.root's
+    picked: list[str | None] = field(default_factory=list)  # how `evenmix label` came to show each
+
+    @cached_property
+    def is_biased(self) -> bool:
+        """Some were chosen for being hard or unusual, so only those drawn at random may give scores."""
+        return not {CHOSEN, RANDOM}.isdisjoint(self.picked)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -75,6 +81,7 @@ class _Entry(NamedTuple):
     file: Path
     label: str
     part: str | None
+    picked: str | None
     position: int  # in the listings, one after the other
 
 
@@ -89,7 +96,7 @@ def load_pictures(
     `weights` are the user's own files, among which may be those that find look-alikes. `pooled` is for folds,
     which divide given parts anew.
     """
-    pictures = inspect_pictures(options, classes, weights, pooled)
+    pictures = inspect_pictures(gather(options, classes or ()), options, classes, weights, pooled)
     examples = pictures.audit.examples()
     if obstacle := pictures.audit.obstacle:
         raise EvenmixError(
@@ -114,24 +121,28 @@ def load_pictures(
 
 
 def inspect_pictures(
+    gathered: Gathered,
     options: DataOptions,
     classes: Sequence[str] | None = None,
     weights: Sequence[str] = (),
     pooled: bool = False,
 ) -> PictureSet:
-    """Find, decode, group and audit, however few of the files are readable."""
-    listings = [find_pictures(_root(options), options, classes or ())]
-    if options.test:
-        listings.append(find_pictures(options.test, options, classes or set(listings[0].labels)))
-    description = ". Test set: ".join(listing.description for listing in listings)
+    """Decode, group and audit, however few of the files are readable."""
+    listings, branches = gathered.all, [f"{one}: " * bool(one) for one in gathered.branches]
+    titled = zip([*branches, "Test set: "], listings, strict=False)
+    description = ". ".join(title + listing.description for title, listing in titled)
     logger.info(description)
-    entries = _relabel(_entries(*listings), options, must_match=classes is None)
-    untrained = {} if classes or pooled else _only_held_out(entries)
+    entries = _relabel(_entries(gathered), options, must_match=classes is None)
+    untrained = (
+        {}
+        if classes or pooled or any(entry.picked == RANDOM for entry in entries)
+        else _only_held_out(entries)
+    )
     entries = [entry for entry in entries if entry.label not in untrained]
     found = {entry.label for entry in entries}
     classes = _check_classes(found, classes)
 
-    if unknown := options.descriptions.keys() - set(classes):
+    if (unknown := options.descriptions.keys() - set(classes)) and NO_LABEL not in classes:
         raise EvenmixError(
             f"data.descriptions names {min(unknown)!r}, but the classes are {listed(classes)}."
         )
@@ -155,12 +166,15 @@ def inspect_pictures(
     )
     grouping = group_pictures(signatures)
     names, parts = [entry.name for entry in readable], [entry.part for entry in readable]
+    picked = [entry.picked for entry in readable]
     audit = audit_pictures(names, parts, classes, signatures, grouping, decoded.headers[:])
     why_only_copies = NO_WEIGHTS if options.group_similar else TURNED_OFF
     return PictureSet(
         names=names,
         files=[entry.file for entry in readable],
-        roots=[listing.root for listing in listings],
+        roots=[gathered.root, *(one.root for one in listings[len(gathered.listings) :])],
+        branches=gathered.branches,
+        picked=picked,
         classes=classes,
         labels=labels,
         given_parts=parts,
@@ -176,38 +190,38 @@ def inspect_pictures(
             audit,
             description=description,
             untrained=untrained,
+            picks=Counter(filter(None, picked)),
             unreadable=unreadable,
-            unreadable_classes=sorted(found - set(audit.labels)),
+            unreadable_classes=sorted(found - {NO_LABEL, *audit.labels}),
             why_only_copies=why_only_copies if signatures.appearances is None and readable else None,
         ),
     )
 
 
-def _root(options: DataOptions) -> str:
-    if options.root:
-        return options.root
-    if options.fallback == "synthetic":
-        logger.info("No data.root: using a synthetic sample that evenmix draws itself.")
-        return str(draw_sample())
-    if options.fallback:
-        return str(fetch_published(options.fallback))
-    raise EvenmixError("There are no pictures to work on. Set data.root=FOLDER.")
+def _entries(gathered: Gathered) -> list[_Entry]:
+    positions = count()
 
-
-def _entries(root: Listing, test: Listing | None = None) -> list[_Entry]:
-    def of(listing: Listing, start: int = 0) -> list[_Entry]:
+    def of(listing: Listing, branch: str = "") -> list[_Entry]:
+        names = listing.names
+        if branch:  # a table may name files outside its root
+            names = [name if Path(name).is_absolute() else branch + name for name in names]
         files = map(listing.root.joinpath, listing.names)
-        return list(map(_Entry, listing.names, files, listing.labels, listing.parts, count(start)))
+        return list(map(_Entry, names, files, listing.labels, listing.parts, listing.picked, positions))
 
-    if test is None:
-        return of(root)
-    if "test" in root.parts:
+    entries = [
+        entry for pair in zip(gathered.listings, gathered.branches, strict=True) for entry in of(*pair)
+    ]
+    if gathered.listings[1:]:  # one root may lie in another
+        entries = list({entry.name: entry for entry in entries}.values())
+    if (test := gathered.test) is None:
+        return [entry._replace(part="test") if entry.picked == RANDOM else entry for entry in entries]
+    if any(entry.part == "test" for entry in entries):
         logger.info("data.test takes the place of the test part of data.root, which is not used.")
     if has_test_part := "test" in test.parts:
         logger.info("data.test has a test part, and only that is used.")
-    return [entry for entry in of(root) if entry.part != "test"] + [
-        entry._replace(part="test")
-        for entry in of(test, len(root.names))
+    return [entry._replace(picked=None) for entry in entries if entry.part != "test"] + [
+        entry._replace(part="test", picked=None)
+        for entry in of(test)
         if entry.part == "test" or not has_test_part
     ]
 

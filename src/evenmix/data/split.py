@@ -14,6 +14,7 @@ from evenmix.data.groups.partitions import connect, count_groups, joined
 from evenmix.data.groups.stated import CHOSEN
 from evenmix.data.options import USUAL_SPLIT, DataOptions
 from evenmix.data.pictures import PictureSet
+from evenmix.data.sources import reading
 from evenmix.data.split_record import Record, read_record
 from evenmix.data.stratify import (
     LEFT_OUT,
@@ -46,6 +47,11 @@ def make_splits(
         record = _earlier_record(pictures, options)
         if (had := record.folds.max() + 1) and folds in ("auto", had):
             return _earlier_folds(pictures, record, options, seed)
+    if pictures.is_biased and isinstance(folds, int):
+        raise EvenmixError(
+            "folds would test on pictures that were chosen for labelling, and only those drawn at random give a "
+            "true score. Leave folds out. refit=true saves a model that has learnt from all."
+        )
     if folds == "auto":
         if _needs_folds(pictures, options) and (assigned := _assign(pictures, AUTO_FOLDS, seed)).max() > 0:
             logger.info(
@@ -62,18 +68,20 @@ def split_pictures(pictures: PictureSet, options: DataOptions, seed: int) -> Spl
     """Keep the parts that the data or `data.split_from` give, and draw the missing ones from training."""
     _require_two_classes(pictures)
     parts = np.array([PARTS.index(part) if part else OPEN for part in pictures.given_parts])
-    given = [part for part in (VAL, TEST) if (parts == part).any()]
+    given = [part for part in (VAL, TEST) if (parts == part).any() or (part == TEST and pictures.is_biased)]
     if options.split_from:
         fractions = _fractions(options.split, given, has_test=True)
         parts = _earlier_parts(pictures, parts, options, seed)
     else:
         fractions = _fractions(options.split, given, has_test=TEST in given)
         parts[parts == TRAIN] = OPEN
+    if pictures.is_biased:
+        _lend_to_training(parts, pictures)
     _leave_out_leaks(parts, pictures.certain_groups)
     _draw(parts, pictures, fractions, np.random.default_rng(seed) if options.shuffle else None)
 
     split = _checked(parts, pictures)
-    if not len(split.test):
+    if not len(split.test) and not pictures.is_biased:
         raise _nothing_to_test(pictures)
     _warn_of_untested(pictures, split.test)
     if fractions[VAL] and not len(split.val):
@@ -127,6 +135,7 @@ def _needs_folds(pictures: PictureSet, options: DataOptions) -> bool:
     """It goes by the split of seed 0, so that the seeds of a sweep all decide alike."""
     if (
         any(pictures.given_parts)
+        or pictures.is_biased
         or options.split_from
         or not options.shuffle
         or tuple(options.split) != USUAL_SPLIT
@@ -206,16 +215,24 @@ def _earlier_parts(pictures: PictureSet, given: np.ndarray, options: DataOptions
     parts[is_new] = given[is_new]
     is_free = is_new & (parts == OPEN)
     parts[is_free & np.isin(pictures.labels, pictures.labels[~is_new])] = TRAIN
-    parts[is_free & np.isin(pictures.groups, pictures.groups[parts > TRAIN])] = LEFT_OUT
+    parts[is_new & (parts <= TRAIN) & np.isin(pictures.groups, pictures.groups[parts > TRAIN])] = LEFT_OUT
     return parts
 
 
 def _earlier_folds(pictures: PictureSet, record: Record, options: DataOptions, seed: int) -> list[Split]:
     """New pictures train in every fold, but for those of a new class."""
     assigned, labels, folds = record.folds, pictures.labels, record.folds.max() + 1
-    if (of_new_class := ~np.isin(labels, labels[~_new_pictures(record)])).any():
+    of_new_class = ~np.isin(labels, labels[~_new_pictures(record)])
+    of_new_class &= np.array([one != reading.CHOSEN for one in pictures.picked] or True)
+    if of_new_class.any():
         assigned[of_new_class] = _assign(pictures, folds, seed)[of_new_class]
     return splits_of_folds(pictures, assigned, options.split, seed)
+
+
+def _lend_to_training(parts: np.ndarray, pictures: PictureSet) -> None:
+    """A class that only the random share has met gives training its first group."""
+    for label in np.setdiff1d(pictures.labels, pictures.labels[np.isin(parts, (OPEN, TRAIN))]):
+        parts[pictures.groups == pictures.groups[pictures.labels == label][0]] = TRAIN
 
 
 def _leave_out_leaks(parts: np.ndarray, groups: np.ndarray) -> None:

@@ -28,6 +28,13 @@ class Split:
         return cls(*(np.flatnonzero(parts == part) for part in (TRAIN, VAL, TEST)))
 
 
+def in_turns(pictures: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """The first picture of each kind, then the second of each, and so on. Both arrays are [n]."""
+    by_kind, turns = np.argsort(kinds, kind="stable"), np.empty(len(kinds), np.int64)
+    turns[by_kind] = np.arange(len(kinds)) - np.searchsorted(kinds[by_kind], kinds[by_kind])
+    return pictures[np.argsort(turns, kind="stable")]
+
+
 def part_sizes(count: int, fractions: Sequence[Fraction]) -> list[int]:
     """The boundaries are the cumulative fractions times `count`, rounded half up. The first is at least 1."""
     ends = [max(math.floor(end * count + Fraction(1, 2)), min(count, 1)) for end in accumulate(fractions)]

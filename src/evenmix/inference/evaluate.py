@@ -12,12 +12,12 @@ import numpy as np
 
 from evenmix import formats
 from evenmix.console import public_form
-from evenmix.data.groups.grouping import group_pictures
+from evenmix.data.groups.grouping import seen_among
 from evenmix.data.groups.signatures import Signatures, read_signatures
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import PictureSet, load_pictures
 from evenmix.data.sources.downloads import is_url
-from evenmix.data.sources.find import find_pictures
+from evenmix.data.sources.gather import gather
 from evenmix.data.split_record import read_entries
 from evenmix.data.stratify import LEFT_OUT, TRAIN, UNTESTED
 from evenmix.errors import EvenmixError
@@ -101,7 +101,7 @@ def evaluate(
         "describes": describes,
         "command": _command(run, options, part, predictor.describe()["precision"]),
     }
-    write_roots(output, pictures.roots)
+    write_roots(output, pictures.roots, pictures.branches)
     write_predictions(output / File.PREDICTIONS, pictures, test)
     write_results(output, Findings(pictures, test, metrics, predictor.activation_maps), None, started)
     logger.info(f"The report is in {output / File.REPORT}")
@@ -139,7 +139,7 @@ def _learnt_from(run: Path, refit: bool) -> Signatures | set[str] | None:
 def _if_it_applies(group: str | None, options: DataOptions) -> str | None:
     """The run's `data.group`. New pictures need not have its column or its naming."""
     with suppress(EvenmixError):
-        if group and options.root and find_pictures(options.root, replace(options, group=group)):
+        if group and gather(replace(options, group=group)):
             return group
     return None
 
@@ -148,6 +148,11 @@ def _choose(pictures: PictureSet, part: str | None) -> np.ndarray:
     if part is None and "test" in pictures.given_parts:
         logger.info("Only the test part is scored. --part all scores every picture.")
         part = "test"
+    elif part is None and pictures.is_biased:
+        raise EvenmixError(
+            "These pictures were all chosen for labelling, and only those drawn at random give a true score. Label "
+            "some of those, or add --part all."
+        )
     indices = np.flatnonzero([part in (None, "all", given) for given in pictures.given_parts])
     if not len(indices):
         raise EvenmixError(f"These pictures have no part called {part}. Leave --part out.")
@@ -162,10 +167,7 @@ def _seen_in_training(
         is_copy = np.array([digest.decode() in (learnt or ()) for digest in tested.digests.tolist()])
         checked = "only for identical files" if learnt else "for nothing"
         return is_copy, is_copy, [f"{UNCHECKED} {checked}: no {File.LEARNT_FROM} lies beside the model."]
-    grouping = group_pictures(learnt.followed_by(tested))
-    is_copy, is_seen = (
-        np.isin(sets[len(learnt) :], sets[: len(learnt)]) for sets in (grouping.copies, grouping.groups)
-    )
+    is_copy, is_seen = seen_among(learnt, tested)
     only_copies = learnt.appearances is None
     return is_copy, is_seen, [f"{UNCHECKED} only for copies: the run sought no look-alikes."] * only_copies
 
@@ -180,7 +182,13 @@ def _command(run: Path, options: DataOptions, part: str | None, precision: str) 
         *(("column", f"{role}={heading}") for role, heading in options.columns.items()),
         *(("exclude", name) for name in options.exclude),
     ]
-    settings = [f"data.{key}={value}" for key in ("table", "unmarked") if (value := getattr(options, key))]
-    data = str(options.root)
-    words = ["evenmix", "evaluate", str(run), public_form(data) if is_url(data) else data]
+    settings = [
+        f"data.{key}={value}" for key in ("table", "unmarked", "labels") if (value := getattr(options, key))
+    ]
+    words = [
+        "evenmix",
+        "evaluate",
+        str(run),
+        *(public_form(one) if is_url(one) else one for one in options.roots),
+    ]
     return shlex.join([*words, *settings, *(f"--{key}={value}" for key, value in flags if value)])

@@ -15,7 +15,7 @@ from evenmix.backbones.text import as_phrase, embed_phrases, reads_text
 from evenmix.backbones.zoo import fetch_weights
 from evenmix.data.pictures import PictureSet
 from evenmix.data.pixels.depth import Levels
-from evenmix.data.stratify import Split
+from evenmix.data.stratify import Split, in_turns
 from evenmix.errors import EvenmixError, diverged
 from evenmix.files import user_path
 from evenmix.model.decision import Decision
@@ -56,10 +56,10 @@ def new_network(
     return network
 
 
-def with_new_head(network: Network, prior: np.ndarray) -> Network:
+def with_new_head(network: Network, classes: list[str], prior: np.ndarray) -> Network:
     """Around the same backbones, for as long as those are not trained."""
     with torch.random.fork_rng(devices=[]):
-        return Network(replace(network.blueprint, prior=prior.tolist()), network.parts)
+        return Network(replace(network.blueprint, classes=classes, prior=prior.tolist()), network.parts)
 
 
 def start_head(
@@ -98,9 +98,8 @@ def decide_familiarity(
     train = split.train
     if is_trained and len(train) > MAX_EMBEDDED:  # their features are not cached
         shuffled = np.random.default_rng(seed).permutation(train)
-        by_class = shuffled[np.argsort(pictures.labels[shuffled], kind="stable")]
-        turns = np.arange(len(train)) - np.searchsorted(pictures.labels[by_class], pictures.labels[by_class])
-        train = np.sort(by_class[np.argsort(turns, kind="stable")[:MAX_EMBEDDED]])  # rare classes stay whole
+        # Rare classes stay whole.
+        train = np.sort(in_turns(shuffled, pictures.labels[shuffled])[:MAX_EMBEDDED])
     embeddings = predictor.embeddings(pictures, train)
     if not embeddings.isfinite().all():
         raise diverged("in the last step")

@@ -56,10 +56,13 @@ class Predictor:
             cached,
             decision or Decision(),
         )
-        blueprint = network.blueprint
-        self.classes, self.size, self.levels = blueprint.classes, blueprint.size, blueprint.levels
+        self.size, self.levels = network.blueprint.size, network.blueprint.levels
         self._backbones = [FrozenBackbone(part, hardware) for part in network.parts]
         self.batch_size = min(frozen.batch_size for frozen in self._backbones)
+
+    @property
+    def classes(self) -> list[str]:
+        return self.network.blueprint.classes
 
     @property
     def prior(self) -> list[float]:

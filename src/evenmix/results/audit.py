@@ -7,6 +7,7 @@ from typing import Any
 from evenmix import formats
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import PictureSet, inspect_pictures
+from evenmix.data.sources.gather import gather
 from evenmix.results.findings import smallest_classes
 from evenmix.results.pages import render_page
 from evenmix.results.summary import Counts, show_audit
@@ -21,7 +22,7 @@ def audit_command(options: DataOptions, output: Path | None) -> None:
     check_output(output, ".json")
     check_output(page, ".html")
     require_ours(page, "output")
-    pictures = inspect_pictures(options)
+    pictures = inspect_pictures(gather(options, may_lack_labels=True), options)
     show_audit(pictures)
     formats.FIRST.write(output, pictures.audit.to_json())
     write_audit_page(page, pictures)
@@ -47,7 +48,7 @@ def audit_values(pictures: PictureSet, counts: Counts, groups: Counts) -> dict[s
 
     return {
         "least_like_first": least_like_first,
-        "classes": pictures.classes,
+        "classes": list(filter(None, pictures.classes)),
         "audit": pictures.audit,
         "audit_notes": pictures.audit.notes(counts.get("train")),
         "pixels": pictures.pixels,

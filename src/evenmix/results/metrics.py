@@ -24,6 +24,7 @@ from evenmix.results.intervals import accuracy_interval, balanced_accuracy_inter
 CALIBRATION_BINS = 15
 WANTED_RECALL = 0.95
 CURVE_POINTS = 100
+BALANCED = ("balanced_accuracy", "balanced_accuracy_interval", "macro_f1")
 PACKAGES = ("evenmix", "torch", "timm", "lightning", "numpy", "pillow")
 
 
@@ -47,6 +48,7 @@ def describe_test(
         "decision": measure_point(
             point, pictures.classes, truest.probabilities, truest.answers, labels, groups
         ),
+        "only_random": pictures.is_biased,
         "test_seen": int(is_seen.sum()),
         "caveats": pictures.audit.caveats,
         "hardware": hardware | {"system": platform.system()},
@@ -56,11 +58,15 @@ def describe_test(
 
 def score_pictures(pictures: PictureSet, found: Predictions, prior: Sequence[float]) -> dict[str, Any]:
     rows, shares = found.indices, dict(zip(pictures.classes, prior, strict=True))
+    if not len(rows):
+        return dict.fromkeys(["accuracy", "accuracy_interval", *BALANCED]) | {"pictures": 0, "groups": 0}
     unfamiliar = {} if found.decided is None else {"unfamiliar": float((found.answers == len(prior)).mean())}
-    return (
-        score(pictures.labels[rows], found.probabilities, pictures.classes, pictures.groups[rows], shares)
-        | unfamiliar
+    scores = score(
+        pictures.labels[rows], found.probabilities, pictures.classes, pictures.groups[rows], shares
     )
+    if pictures.is_biased and not all(row["count"] for row in scores["per_class"].values()):
+        scores |= dict.fromkeys(BALANCED)  # the classes that it lacks are the rare, hard ones
+    return scores | unfamiliar
 
 
 def score(

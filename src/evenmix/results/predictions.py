@@ -120,6 +120,8 @@ def write_suspects(path: Path, pictures: PictureSet, out_of_fold: Predictions, s
         columns["part"] = [parts[index] for index in order]
     for position, heading in enumerate(["suggested", "suspicion"]):
         columns[heading] = [verdicts[index][position] if index in verdicts else "" for index in order]
+    if pictures.is_biased:
+        columns["picked"] = [pictures.picked[index] for index in order]
     if pictures.groups.max() + 1 < len(pictures):
         columns["group"] = (kept_groups(pictures, split) if split else pictures.groups)[order].tolist()
     write_csv(path, list(columns), zip(*columns.values(), strict=True))

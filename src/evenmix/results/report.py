@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from evenmix.console import console
 from evenmix.data.split import ENOUGH_TEST_GROUPS
 from evenmix.data.stratify import Split
 from evenmix.files import write_bytes
@@ -19,13 +20,29 @@ from evenmix.results.predictions import write_suspects
 from evenmix.results.summary import headlines, score_notes, show_scores
 from evenmix.run_folder import File, write_metrics
 
+UNTESTED = (
+    "The model is trained, but has no accuracy and no balanced accuracy yet: only pictures drawn at random give "
+    "scores, and none of those is left to test on. Label more with evenmix label."
+)
+
 
 def write_results(folder: Path, findings: Findings, split: Split | None, started: float) -> None:
     """`split` is None for an evaluation and for cross-validation. `started` is when the command began."""
     findings.metrics["seconds"] = time.time() - started
-    write_report(folder, findings, split)
+    is_tested = len(findings.test.indices) > 0
+    (write_report if is_tested else _write_untested)(folder, findings, split)
     write_metrics(folder, findings.metrics | {"seconds": time.time() - started})
-    show_scores(findings.metrics, _decision_words(findings))
+    if is_tested:
+        show_scores(findings.metrics, _decision_words(findings))
+    else:
+        console.print(UNTESTED, style="yellow")
+
+
+def _write_untested(folder: Path, findings: Findings, split: Split | None) -> None:
+    if findings.out_of_fold is not None:
+        write_suspects(folder / File.SUSPECTS, findings.pictures, findings.out_of_fold, split)
+    values = audit_values(findings.pictures, findings.metrics["counts"], findings.metrics["group_counts"])
+    render_page("untested.html", folder / File.REPORT, reason=UNTESTED, **values)
 
 
 def write_report(folder: Path, findings: Findings, split: Split | None) -> None:

@@ -80,7 +80,8 @@ def show_scores(metrics: Mapping[str, Any], decision_words: Sequence[str] = ()) 
 
 def show_audit(pictures: PictureSet) -> None:
     audit = pictures.audit
-    show_counts({"pictures": audit.class_counts}, {"pictures": audit.group_counts})
+    if audit.class_counts:
+        show_counts({"pictures": audit.class_counts}, {"pictures": audit.group_counts})
     for note in audit.notes() + audit.caveats:
         console.print(printable(note))
 
@@ -121,7 +122,11 @@ def score_notes(metrics: Mapping[str, Any]) -> list[str]:
         notes.append(
             "Every test picture has a copy or a look-alike in training, so the score says nothing of new things."
         )
-    if scores["balanced_accuracy"] is None:
+    if metrics.get("only_random") and absent:
+        notes.append(
+            "There is no balanced accuracy until the pictures drawn at random cover every class. Label more of them."
+        )
+    elif scores["balanced_accuracy"] is None:
         notes.append("Only one class was tested, so there is no balanced accuracy.")
     elif scores["balanced_accuracy_interval"][0] <= 1 / (len(rows) - len(absent)):
         notes.append("These test pictures do not show that the model does better than guessing.")
@@ -132,7 +137,8 @@ def score_notes(metrics: Mapping[str, Any]) -> list[str]:
         notes.append(f"Never recognised: {listed(missed)}.")
     if absent:
         which = "pictures without a look-alike" if metrics["test_unseen"] else "pictures"
-        notes.append(f"No test {which}, so left out of the balanced accuracy: {listed(absent)}.")
+        consequence = ", so left out of the balanced accuracy" * (scores["balanced_accuracy"] is not None)
+        notes.append(f"No test {which}{consequence}: {listed(absent)}.")
     return notes
 
 

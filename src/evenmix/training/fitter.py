@@ -128,7 +128,9 @@ class Fitter:
     ) -> tuple[Predictor, Predictions | None]:
         config, pictures, options = self.config, self.pictures, replace(self.config.model, head=head)
         if self._shared:
-            predictor = self._shared.but(network=with_new_head(self._shared.network, prior).eval())
+            predictor = self._shared.but(
+                network=with_new_head(self._shared.network, pictures.classes, prior).eval()
+            )
         else:
             network = new_network(
                 options, pictures.classes, prior, config.data.size, config.seed, levels=pictures.levels

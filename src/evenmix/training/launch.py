@@ -52,7 +52,7 @@ HYDRAS_SWITCHES = (
 )
 # What may differ when a run is resumed: where things are and who watches, not what is computed.
 MOVABLE = (
-    *("data.root", "data.test", "data.pictures", "model.weights"),
+    *("data.root", "data.test", "data.pictures", "data.labels", "model.weights"),
     *("data.layout", "data.table", "data.columns", "data.unmarked"),  # to read the same labels as before
     *("checkpoint.every_n_steps", "checkpoint.keep", "trainer.accelerator", "trainer.devices"),
     *("trainer.num_nodes", *OBJECTS),

@@ -15,6 +15,7 @@ from evenmix.config.schema import Config
 from evenmix.console import console
 from evenmix.data.batch import BatchMaker
 from evenmix.data.groups.signatures import write_signatures
+from evenmix.data.options import USUAL_SPLIT
 from evenmix.data.pictures import PictureSet, load_pictures
 from evenmix.data.split import make_splits, stored_splits
 from evenmix.data.split_record import write_split
@@ -53,7 +54,9 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
     if is_resumed := (folder / File.DATA_DIGEST).exists() and (folder / File.SPLIT_RECORD).exists():
         pictures, splits = stored_splits(folder, pictures, config.data.split, config.seed)
     else:
-        splits = make_splits(pictures, config.data, config.folds, config.seed)
+        is_val_idle = pictures.is_biased and not config.trains and tuple(config.data.split) == USUAL_SPLIT
+        data = replace(config.data, split=[1.0, 0.0]) if is_val_idle else config.data  # such labels are dear
+        splits = make_splits(pictures, data, config.folds, config.seed)
     config, whole = replace(config, folds=len(splits) if len(splits) > 1 else None), splits[0]
     if config.folds:
         if not config.trains:  # a fitted head needs no validation part
@@ -146,7 +149,7 @@ def _keep_for_later(
             labels=labels,
             embeddings=embeddings,
         )
-    if test:
+    if test and len(test.indices):
         test = test.truest(np.isin(pictures.groups[test.indices], pictures.groups[train]))
         rows, is_unfamiliar = test.indices, test.answers == len(pictures.classes)
         tested = HeldOut(test.probabilities, pictures.labels[rows], pictures.groups[rows], is_unfamiliar)
@@ -172,7 +175,7 @@ def _keep_split(
             f"The pictures or their labels have changed since this run began ({stored.get('pictures')} pictures "
             f"then, {len(pictures)} now). Put them back as they were, or start a new run."
         )
-    write_roots(folder, pictures.roots)
+    write_roots(folder, pictures.roots, pictures.branches)
     write_split(folder, pictures, *splits)
     formats.FIRST.write(folder / File.DATA_DIGEST, digest)
 

@@ -47,3 +47,10 @@ def group_pictures(signatures: Signatures) -> Grouping:
     return Grouping(
         joined(copies), joined(copies, of_stated[content]), joined(groups), scenes, sources, passed_over
     )
+
+
+def seen_among(learnt: Signatures, tested: Signatures) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the `tested` pictures are copies of `learnt` ones, and which share a group with one."""
+    grouping, count = group_pictures(learnt.followed_by(tested)), len(learnt)
+    is_copy, is_seen = (np.isin(sets[count:], sets[:count]) for sets in (grouping.copies, grouping.groups))
+    return is_copy, is_seen

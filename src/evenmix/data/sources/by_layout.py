@@ -212,7 +212,7 @@ def _by_name(root: Path, pictures: list[Picture], pattern: str | None = None) ->
         reading.problem = (
             f"{root} has no class folders, and names{f' such as {min(pictures)[0]}' if pictures else ''} give no "
             "labels. Make a folder for each class, add a table of file and label, or set data.pattern to a regular "
-            "expression whose first group is the label."
+            "expression whose first group is the label. To label them on a page, use evenmix label."
         )
     return reading
 

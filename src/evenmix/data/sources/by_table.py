@@ -17,7 +17,7 @@ from evenmix.data.sources.reading import Entry, Evidence, Reading
 from evenmix.data.sources.scan import PICTURE_EXTENSIONS, extension
 from evenmix.data.sources.weighing import setting
 from evenmix.errors import EvenmixError
-from evenmix.run_folder import File, read_metrics, read_roots
+from evenmix.run_folder import File, read_branches, read_metrics, read_roots
 
 MAX_TABLES = 2000  # among the pictures, of which the shallowest are read
 _RESULT = re.compile("submission|predictions", re.IGNORECASE)
@@ -35,6 +35,7 @@ def named_table_readings(path: Path, pictures: Path | None, options: DataOptions
     """`pictures` is their folder, if it is not the table's own or the one that a run recorded."""
     recorded = read_roots(path.parent)
     folders = [*map(PictureFolder, [pictures or (recorded or [path.parent])[0], *recorded[1:]])]
+    folders[0].branches = [""] if pictures else read_branches(path.parent)
     if path.name == File.PREDICTIONS:  # of test pictures alone
         folders = folders[-1:]
     found = _read(path, path.name, folders, options)
@@ -184,6 +185,7 @@ def _reading(members: list[tuple[_Matched, str]], folder: PictureFolder) -> Read
     first_rows: dict[str, tuple[int, Entry]] = {}
     missing, unlabelled, repeated = [], [], []
     for (table, name, part, paths), heading in members:
+        reading.are_classes |= table.is_from_page
         cells, evidence, problem = table.labels[heading]
         reading.evidence, reading.problem = max(reading.evidence, evidence), reading.problem or problem
         for row, label, path in zip(table.rows, cells, paths, strict=True):
@@ -192,7 +194,9 @@ def _reading(members: list[tuple[_Matched, str]], folder: PictureFolder) -> Read
             elif path is None:
                 missing.append(row.name)
             else:
-                entry = Entry(path.removeprefix(folder.prefix), label, row.part or part, row.group, row.ids)
+                entry = Entry(
+                    path.removeprefix(folder.prefix), label, row.part or part, row.group, row.ids, row.picked
+                )
                 line, first = first_rows.setdefault(path, (row.line, entry))
                 if first is not entry:
                     repeated.append(row.name)

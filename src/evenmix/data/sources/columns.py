@@ -8,7 +8,7 @@ from typing import NamedTuple
 from evenmix.data.options import NO_GROUPS, DataOptions
 from evenmix.data.sources.cells import Line
 from evenmix.data.sources.naming import UNIT, clean, part_named, plain
-from evenmix.data.sources.reading import Evidence
+from evenmix.data.sources.reading import PICKS, Evidence
 from evenmix.data.sources.scan import PICTURE_EXTENSIONS, extension
 from evenmix.data.sources.strays import to_keep
 from evenmix.errors import EvenmixError
@@ -26,6 +26,7 @@ _HEADINGS = {
               rf"(?:{_VERSION})?(?:{_LABEL})s?(?:{_VERSION}|name|id|index|idx|v?\d+)?", "tags?|choices?"],
     "part": ["part|split|partition", "subset|set|dataset|usage|phase", "isvalid"],
     "group": ["group(?:id)?"],
+    "picked": ["picked"],
 }  # fmt: skip
 _NO_LABEL = re.compile(
     r".*(?:width|height|size|date|time|created|updated|url|licen[cs]e|comment|notes?|caption)(?:at|stamp)?"
@@ -41,6 +42,7 @@ _HEADER_DEPTH = 30  # rows of titles and notes that may stand above the header
 _VALIDATION_FLAGS = {"true": "val", "1": "val", "false": "train", "0": "train"}
 _MARKED = {"1", "1.0", "1,0", "true", "yes", "y", "x"}
 _UNMARKED = {"", "0", "0.0", "0,0", "false", "no", "n"}
+_OWN_HEADINGS = {"predicted", "confidence"}, {"suggested", "suspicion"}, {"guess", "picked"}
 MARKS = "0/1"  # the heading of a column for each class, taken together
 
 
@@ -50,6 +52,7 @@ class Row(NamedTuple):
     group: str | None
     line: int
     ids: tuple[tuple[str, str], ...]  # heading and cell of each column that may say what the picture is of
+    picked: str | None
     cells: list[str]  # all of them, which tell pictures of one name apart
 
 
@@ -65,12 +68,15 @@ class Table:
     rows: list[Row]
     labels: dict[str, Labels] = field(default_factory=dict)  # by heading, the likeliest first
     headings: list[str] = field(default_factory=list)
+    places: dict[str, int] = field(default_factory=dict)  # role: its column
+
+    @property
+    def is_from_page(self) -> bool:
+        return any(row.picked for row in self.rows)
 
     @property
     def is_own_output(self) -> bool:
-        return any(
-            pair <= set(self.headings) for pair in ({"predicted", "confidence"}, {"suggested", "suspicion"})
-        )
+        return any(pair <= set(self.headings) for pair in _OWN_HEADINGS)
 
 
 def read_table(name: str, lines: list[Line], options: DataOptions) -> Table | None:
@@ -93,13 +99,18 @@ def read_table(name: str, lines: list[Line], options: DataOptions) -> Table | No
         )
     width = len(header) or max((len(row) for _, row in lines), default=0)
     columns = [[row[place] if place < len(row) else "" for _, row in lines] for place in range(width)]
+    if "picked" in places and not {cell.lower() for cell in columns[places["picked"]]} <= {"", *PICKS}:
+        del places["picked"]  # it means something else
     if "part" not in places and sum(map(any, columns)) > 2:  # under any heading
         for place, cells in enumerate(columns):
             if any(cells) and all(map(part_named, set(cells) - {""})) and place not in places.values():
                 places.setdefault("part", place)
     ids = [place for place, one in enumerate(header) if place not in places.values() and _names_id(one)]
     table = Table(
-        name, _rows(name, header, lines, columns, places, ids, "part" in options.columns), headings=header
+        name,
+        _rows(name, header, lines, columns, places, ids, "part" in options.columns),
+        headings=header,
+        places=places,
     )
     named = {(header[place] if header else str(place + 1)): place for place in range(width)}
     if asked := options.columns.get("label"):
@@ -175,8 +186,9 @@ def _rows(
     ids: list[int],
     has_parts: bool,
 ) -> list[Row]:
-    files, cells, groups = (
-        columns[places[role]] if role in places else [""] * len(lines) for role in ("file", "part", "group")
+    files, cells, groups, picks = (
+        columns[places[role]] if role in places else [""] * len(lines)
+        for role in ("file", "part", "group", "picked")
     )
     is_flag = "part" in places and bool(header) and plain(header[places["part"]]) == "isvalid"
     parts = {
@@ -193,8 +205,12 @@ def _rows(
         else [()] * len(lines)
     )
     return [
-        Row(file.replace("\\", "/"), parts[cell], clean(group) or None, number, own, row)
-        for (number, row), file, cell, group, own in zip(lines, files, cells, groups, known, strict=True)
+        Row(
+            file.replace("\\", "/"), parts[cell], clean(group) or None, number, own, pick.lower() or None, row
+        )
+        for (number, row), file, cell, group, own, pick in zip(
+            lines, files, cells, groups, known, picks, strict=True
+        )
     ]
 
 
@@ -272,7 +288,7 @@ def _checked(table: Table, labels: Labels, options: DataOptions) -> Labels:
             "lines. Close its quotes."
         )
     elif (
-        not table.is_own_output
+        not (table.is_own_output or table.is_from_page)
         and "*" not in options.keep
         and (several := _mixture(distinct - set(options.keep), distinct))
     ):

@@ -12,7 +12,7 @@ from evenmix.data.sources.by_table import named_table_readings, table_readings
 from evenmix.data.sources.downloads import download, is_url
 from evenmix.data.sources.matching import PictureFolder
 from evenmix.data.sources.naming import extract
-from evenmix.data.sources.reading import Listing, Reading, noted
+from evenmix.data.sources.reading import Listing, Reading, Unsettled, noted
 from evenmix.data.sources.scan import (
     PICTURE_EXTENSIONS,
     TABLE_EXTENSIONS,
@@ -31,7 +31,11 @@ def find_pictures(source: str | Path, options: DataOptions, known: Collection[st
     path, keep, is_test = _local(source), [*options.keep, *known], str(source) == options.test
     pictures = _folder(_local(options.pictures)) if options.pictures else None
     notes: list[str] = []
-    if path.is_file() and extension(path.name) in (*TABLE_EXTENSIONS, "txt"):
+    if options.layout == "none":
+        raise Unsettled(
+            "With data.layout=none, the pictures have no labels. Set data.labels, or leave it out."
+        )
+    if _is_table(path):
         readings = _chosen(named_table_readings(path, pictures, options), options, path, is_test)
     else:
         readings, notes = _folder_readings(_folder(path), pictures, options, keep, is_test)
@@ -42,7 +46,7 @@ def find_pictures(source: str | Path, options: DataOptions, known: Collection[st
             reading, keep, [*options.exclude, *(old for olds in options.merge.values() for old in olds)]
         )
     if options.group and options.group != NO_GROUPS and not any(entry.group for entry in reading.entries):
-        _group_by_path(reading, options.group, required=not is_test)
+        group_by_path(reading, options.group, required=not is_test)
     return Listing.of(reading)
 
 
@@ -61,6 +65,8 @@ def _folder_readings(
     tables = contents.tables + [
         name for name in [options.table or ""] if extension(name) == "txt" and (root / name).is_file()
     ]
+    apart = options.labels and absolute_place(options.labels)  # which comes on top of the data's own labels
+    tables = [name for name in tables if root / name != apart]
     if tables and options.layout in ("auto", "table") and not options.pattern and options.table != NO_TABLE:
         folder = (
             PictureFolder(pictures)
@@ -101,6 +107,16 @@ def _chosen(readings: list[Reading], options: DataOptions, place: Path, is_test:
     return chosen or readings
 
 
+def find_photos(source: str | Path, options: DataOptions) -> tuple[Path, list[str]] | None:
+    """The root and the names of all the photos, with or without a label. None for a table."""
+    if _is_table(path := _local(source)):
+        return None
+    root = _folder(path)
+    if not (by_folder := without_derived(root, scan(root).by_folder, options.keep)[0]):
+        raise _no_pictures(root)
+    return root, [name for names in by_folder.values() for name in names]
+
+
 def list_pictures(source: str | Path) -> Iterator[tuple[str, Path]]:
     """(name to show, file to open) for a picture, or for each one in a folder, archive or URL, sorted."""
     path = _local(source)
@@ -115,7 +131,7 @@ def list_pictures(source: str | Path) -> Iterator[tuple[str, Path]]:
     return ((prefix + name, folder / name) for name in names)
 
 
-def _group_by_path(reading: Reading, expression: str, required: bool) -> None:
+def group_by_path(reading: Reading, expression: str, required: bool) -> None:
     try:
         groups = extract("data.group", expression, [entry.name for entry in reading.entries])
     except EvenmixError:
@@ -126,6 +142,10 @@ def _group_by_path(reading: Reading, expression: str, required: bool) -> None:
         reading.entries = [
             entry._replace(group=group) for entry, group in zip(reading.entries, groups, strict=True)
         ]
+
+
+def _is_table(path: Path) -> bool:
+    return path.is_file() and extension(path.name) in (*TABLE_EXTENSIONS, "txt")
 
 
 def _local(source: str | Path) -> Path:

@@ -38,7 +38,7 @@ def _steps(name: str) -> list[str]:
     return [step.strip() for step in steps if step not in ("", ".")] or ["."]
 
 
-def _key(name: str) -> tuple[str, ...]:
+def path_key(name: str) -> tuple[str, ...]:
     *folders, file_name = _steps(name)
     stem = picture_stem(file_name)
     number = _WHOLE_NUMBER.fullmatch(stem)
@@ -51,12 +51,16 @@ class PictureFolder:
     def __init__(self, root: Path, pictures: list[str] | None = None) -> None:
         self.root = root
         self.prefix = root.as_posix().rstrip("/") + "/"
+        self.branches = [""]  # the folders in it that are walked, each with a slash at its end
         if pictures is not None:
             self.pictures = pictures
 
     @cached_property
     def pictures(self) -> list[str]:
-        return scan(self.root).pictures if self.root.is_dir() else []
+        folders = {branch: self.root / branch for branch in self.branches}
+        return [
+            branch + name for branch, one in folders.items() if one.is_dir() for name in scan(one).pictures
+        ]
 
     @cached_property
     def _paths(self) -> set[str]:
@@ -67,7 +71,7 @@ class PictureFolder:
         """Each picture under every ending of its key, and under its whole key after ""."""
         index = defaultdict(list)
         for name in self.pictures:
-            key = _key(name)
+            key = path_key(name)
             for start in range(len(key)):
                 index[key[start:]].append(name)
             index["", *key].append(name)
@@ -82,7 +86,7 @@ class PictureFolder:
 
     def candidates(self, name: str) -> list[str]:
         """Pictures whose path ends in this one, or the reverse: a lost cat/1.jpg is not dog/1.jpg."""
-        key = _key(name)
+        key = path_key(name)
         for ending in (key, *(("", *key[start:]) for start in range(1, len(key)))):
             if ending in self._by_ending:
                 return self._by_ending[ending]

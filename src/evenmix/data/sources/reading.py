@@ -1,7 +1,7 @@
 """A reading: what one source of labels makes of the pictures, and how much speaks for it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -9,6 +9,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evenmix.data.sources.naming import clean, usual_spellings
+from evenmix.errors import EvenmixError
+
+NO_LABEL = ""
+# A table's column `picked` says how `evenmix label` came to show a picture.
+CHOSEN, RANDOM, CHECKED, SKIPPED = PICKS = "chosen", "random", "checked", "skipped"
+
+
+class Unsettled(EvenmixError):
+    """No reading wins. `classes` are those of all the readings, and none where nothing gives labels."""
+
+    def __init__(self, message: str, classes: Collection[str] = ()) -> None:
+        super().__init__(message)
+        self.classes = classes
 
 
 class Evidence(IntEnum):
@@ -25,6 +38,7 @@ class Entry(NamedTuple):
     part: str | None = None  # train, val or test where the source says so
     group: str | None = None
     ids: tuple[tuple[str, str], ...] = ()  # heading and cell of a table's id columns
+    picked: str | None = None  # one of PICKS
 
 
 @dataclass(eq=False)
@@ -84,11 +98,23 @@ class Listing:
     parts: list[str | None]
     groups: list[str | None]
     ids: list[tuple[tuple[str, str], ...]]
+    picked: list[str | None]
     description: str  # one line: the source of the labels, and all that was passed over
+
+    @property
+    def entries(self) -> list[Entry]:
+        return list(map(Entry, self.names, self.labels, self.parts, self.groups, self.ids, self.picked))
+
+    def holding(self, entries: Sequence[Entry], note: str) -> "Listing":
+        names, labels, parts, groups, ids, picked = [*map(list, zip(*sorted(entries), strict=True))] or [
+            []
+        ] * 6
+        description = "; ".join(filter(None, [self.description, note]))
+        return Listing(self.root, names, labels, parts, groups, ids, picked, description)
 
     @classmethod
     def of(cls, reading: Reading) -> "Listing":
-        names, labels, parts, groups, ids = map(list, zip(*sorted(reading.entries), strict=True))
+        names, labels, parts, groups, ids, picked = map(list, zip(*sorted(reading.entries), strict=True))
         found = f"{len(names):,} pictures in {len(set(labels)):,} classes, labelled by {reading.source}"
         if count := len(set(groups) - {None}):
             found += f", in {count:,} groups"
@@ -99,4 +125,6 @@ class Listing:
             parts = [None] * len(parts)
         else:
             found += f", split into {', '.join(part for part in ('train', 'val', 'test') if part in parts)}"
-        return cls(reading.root, names, labels, parts, groups, ids, clean("; ".join([found, *reading.notes])))
+        return cls(
+            reading.root, names, labels, parts, groups, ids, picked, clean("; ".join([found, *reading.notes]))
+        )

@@ -13,7 +13,7 @@ from PIL import Image
 from evenmix.console import listed, shell_word
 from evenmix.data.pixels.decode import UnreadablePicture, open_picture
 from evenmix.data.sources.naming import HOLDER, plain
-from evenmix.data.sources.reading import Reading, noted
+from evenmix.data.sources.reading import Reading, Unsettled, noted
 from evenmix.errors import EvenmixError
 
 ALL, MASKS = "*", "masks"  # as entries of data.keep
@@ -90,8 +90,9 @@ def settle_labels(reading: Reading, keep: Collection[str], named: Collection[str
             f"{to_keep(doubtful, 'exclude')}."
         )
     if not reading.entries:
-        raise EvenmixError(
-            f"No picture in {reading.root} has a label yet. Sort them into a folder for each class."
+        raise Unsettled(
+            f"No picture in {reading.root} has a label yet. Sort them into a folder for each class, or "
+            "use evenmix label."
         )
 
 

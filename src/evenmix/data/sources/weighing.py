@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from evenmix.console import counted, listed, printable, shell_word, shortened
 from evenmix.data.sources.naming import folded
-from evenmix.data.sources.reading import Evidence, Reading
+from evenmix.data.sources.reading import Evidence, Reading, Unsettled
 from evenmix.errors import EvenmixError
 
 MAX_SHOWN = 8  # readings in a message
@@ -31,9 +31,11 @@ def weigh(readings: Sequence[Reading], known: Collection[str] = ()) -> Reading:
     # A column of no known heading.
     is_guess = best.is_table and weights[best] == Evidence.HINT and not best.problem
     if rivals or is_guess:
-        raise EvenmixError(_question([one for one in readings if one is best or one in rivals]))
+        asked = [one for one in readings if one is best or one in rivals]
+        raise Unsettled(_question(asked), {label for one in asked for label in one.counts})
     if best.problem:
-        raise EvenmixError(" ".join([best.problem, *map(_way_out, filter(_is_usable, readings))]))
+        kind = EvenmixError if best.is_table and best.evidence else Unsettled
+        raise kind(" ".join([best.problem, *map(_way_out, filter(_is_usable, readings))]))
 
     # Of readings that agree and weigh as much, take the one that says most.
     equals = [one for one in allies if not one.problem and weights[one] + 0.5 >= weights[best]]
@@ -87,7 +89,7 @@ def _is_usable(reading: Reading) -> bool:
 
 
 def _states_parts(reading: Reading) -> bool:
-    return reading.is_table and any(entry.part or entry.group for entry in reading.entries)
+    return reading.is_table and any(entry.part or entry.group or entry.picked for entry in reading.entries)
 
 
 def _summary(reading: Reading, limit: int) -> str:

@@ -11,6 +11,7 @@ from evenmix.console import MISSING, console, percent, printable
 from evenmix.errors import EvenmixError
 from evenmix.files import write_bytes, write_csv
 from evenmix.results.compare.differences import Comparison, Result, Spread, compare_settings
+from evenmix.results.compare.duel import duel
 from evenmix.results.compare.plot import comparison_png
 from evenmix.results.compare.runs import PART_NAMES, LeftOut, find_run_folders, read_run
 from evenmix.results.compare.settings import choose_baseline, group_runs
@@ -18,6 +19,7 @@ from evenmix.results.pages import data_address, render_page
 from evenmix.run_folder import File, is_finished, is_run, new_output_folder, require_ours
 
 HEADINGS = ("setting", "seeds", "balanced accuracy", "accuracy", "difference (interval)", "verdict")
+MAX_PRINTED = 5  # pictures on which two runs differ
 FIGURES_WIDTH = 90  # characters that the columns after the first take, unwrapped
 
 
@@ -30,20 +32,34 @@ def compare_runs(
     """
     if part not in PART_NAMES:
         raise EvenmixError(f"There is no part called {part} to compare. Choose test or val.")
-    settings, left_out = group_runs([read_run(folder, part) for folder in find_run_folders(places)])
-    if not settings:
+    folders = find_run_folders(places)
+    settings, left_out = group_runs([read_run(folder, part) for folder in folders])
+    is_pair = (
+        part == "test"
+        and len(folders) == 2
+        and all(run.state in ("repeat", "not scored") for run in left_out)
+    )
+    two = duel(*folders) if is_pair and all((one / File.SPLIT_RECORD).exists() for one in folders) else None
+    if not settings and not two:
         raise EvenmixError("\n".join(["There is no finished run to compare.", *map(_describe, left_out)]))
     output = _output_folder(places, output)
     for name in (
         File.COMPARISON,
         File.COMPARISON_TABLE,
+        File.DIFFERING,
         *[File.COMPARISON_PLOT] * (not (output / File.COMPARISON_TABLE).exists()),
     ):
         require_ours(output / name, "--output")
-    comparison = compare_settings(settings, choose_baseline(settings, baseline), part, left_out)
+    comparison = Comparison(part, None, [], [], left_out, two)
+    if settings:
+        comparison = compare_settings(settings, choose_baseline(settings, baseline), part, left_out, two)
     _print(comparison)
     _write_table(comparison, output / File.COMPARISON_TABLE)
     _write_page(comparison, output)
+    (output / File.DIFFERING).unlink(missing_ok=True)  # an earlier comparison's
+    if two:
+        rows = ([str(case.file), case.label, case.first, case.second] for case in two.differing)
+        write_csv(output / File.DIFFERING, ["picture", "true", "first", "second"], rows)
     console.print(f"The table and the plot are in {printable(str(output / File.COMPARISON))}")
     return comparison
 
@@ -87,6 +103,21 @@ def _describe(run: LeftOut) -> str:
 
 
 def _print(comparison: Comparison) -> None:
+    if comparison.rows:
+        _print_table(comparison)
+    for note in comparison.notes:
+        console.print(note, soft_wrap=False)
+    if comparison.left_out:
+        console.print("Left out:", *map(_describe, comparison.left_out), sep="\n")
+    if two := comparison.duel:
+        console.print("", *map(printable, two.in_words()), sep="\n")
+        for case in two.differing[:MAX_PRINTED]:
+            console.print(
+                printable(f"  {case.name} ({case.label}): first {case.first}, second {case.second}")
+            )
+
+
+def _print_table(comparison: Comparison) -> None:
     labels = [row.setting.label for row in comparison.rows]
     # On a narrow terminal the figures wrap at their spaces before a `key=value` is cut in two.
     room = max(console.width - FIGURES_WIDTH, *map(cell_len, " ".join(labels).split()))
@@ -102,10 +133,6 @@ def _print(comparison: Comparison) -> None:
     for row in comparison.rows:
         table.add_row(*_cells(row))
     console.print(_caption(comparison), "", table, "", sep="\n", soft_wrap=False)
-    for note in comparison.notes:
-        console.print(note, soft_wrap=False)
-    if comparison.left_out:
-        console.print("Left out:", *map(_describe, comparison.left_out), sep="\n")
 
 
 def _write_table(comparison: Comparison, path: Path) -> None:
@@ -135,8 +162,8 @@ def _write_table(comparison: Comparison, path: Path) -> None:
 
 
 def _write_page(comparison: Comparison, folder: Path) -> None:
-    plot = comparison_png(comparison)
-    write_bytes(folder / File.COMPARISON_PLOT, plot)
+    if plot := comparison_png(comparison) if comparison.rows else None:
+        write_bytes(folder / File.COMPARISON_PLOT, plot)
     render_page(
         "compare.html",
         folder / File.COMPARISON,
@@ -144,5 +171,5 @@ def _write_page(comparison: Comparison, folder: Path) -> None:
         caption=_caption(comparison),
         headings=HEADINGS,
         table=[_cells(row) for row in comparison.rows],
-        plot=data_address(plot, "png"),
+        plot=plot and data_address(plot, "png"),
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from evenmix.console import counted, listed
 from evenmix.data.groups.partitions import joined
+from evenmix.results.compare.duel import Duel
 from evenmix.results.compare.runs import PART_NAMES, LeftOut, ScoredRun
 from evenmix.results.compare.settings import Setting
 from evenmix.results.compare.significance import CONFIDENCE, margin_from_pictures, margin_from_scores
@@ -31,19 +32,25 @@ class Result:
     pairs: int = 0  # runs that were paired with one of the baseline
     difference: float | None = None  # in balanced accuracy, as a fraction, over the pairs
     interval: tuple[float, float] | None = None
+    is_on_shared: bool = False  # the difference is of other pictures than the scores
 
 
 @dataclass(frozen=True)
 class Comparison:
     part: str
-    baseline: Setting
+    baseline: Setting | None  # None if no run has a balanced accuracy
     rows: list[Result]
     notes: list[str]
     left_out: list[LeftOut]
+    duel: Duel | None = None  # if there are just two runs
 
 
 def compare_settings(
-    settings: Sequence[Setting], baseline: Setting, part: str, left_out: list[LeftOut]
+    settings: Sequence[Setting],
+    baseline: Setting,
+    part: str,
+    left_out: list[LeftOut],
+    duel: Duel | None = None,
 ) -> Comparison:
     pairings = [[] if setting is baseline else _pair(setting.runs, baseline.runs) for setting in settings]
     comparisons = sum(map(bool, pairings))
@@ -53,6 +60,15 @@ def compare_settings(
             _spread([run.balanced_accuracy for run in setting.runs]),
             _spread([run.accuracy for run in setting.runs]),
         )
+        if not pairs and setting is not baseline and duel and duel.margin is not None:
+            first, second = duel.scores
+            gain, reach = (
+                second - first if setting.runs[0].folder == duel.folders[1] else first - second,
+                duel.margin,
+            )
+            ends = max(gain - reach, -1), min(gain + reach, 1)
+            rows.append(Result(setting, *scores, judge(gain, reach, 1), 1, gain, ends, is_on_shared=True))
+            continue
         if not pairs:
             rows.append(Result(setting, *scores, "baseline" if setting is baseline else "not paired"))
             continue
@@ -66,7 +82,7 @@ def compare_settings(
         interval = None if margin is None else (max(difference - margin, -1), min(difference + margin, 1))
         verdict = judge(difference, margin, len(pairs))
         rows.append(Result(setting, *scores, verdict, len(pairs), difference, interval))
-    return Comparison(part, baseline, rows, _notes(rows, baseline, part), left_out)
+    return Comparison(part, baseline, rows, _notes(rows, baseline, part), left_out, duel)
 
 
 def judge(difference: float, margin: float | None, seeds: int) -> str:
@@ -133,6 +149,9 @@ def _notes(rows: list[Result], baseline: Setting, part: str) -> list[str]:
             "may be the true one."
         )
     cases = {
+        "Each score is on the run's own test pictures. The difference is on those that neither learnt from: {}.": [
+            row for row in rows if row.is_on_shared
+        ],
         f"Not paired, because their {part_name} pictures or file names are not the baseline's: "
         "{}. To compare them with it, use the same data, split, folds and seeds.": [
             row for row in rows if row.verdict == "not paired"

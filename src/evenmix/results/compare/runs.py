@@ -117,7 +117,8 @@ def _read_scores(folder: Path, part: str, config: dict[str, str]) -> ScoredRun |
         fix = " It was cross-validated: train it with folds=null." if metrics.get("folds") else ""
         return LeftOut(folder, "not scored", f"It has no {PART_NAMES[part]} part.{fix}", config)
     if scores["balanced_accuracy"] is None:
-        return LeftOut(folder, "not scored", f"Its {PART_NAMES[part]} part holds one class only.", config)
+        lack = "lacks a class" if metrics.get("only_random") else "holds one class only"
+        return LeftOut(folder, "not scored", f"Its {PART_NAMES[part]} part {lack}.", config)
     if not (0 <= scores["balanced_accuracy"] <= 1 and 0 <= scores["accuracy"] <= 1):
         raise ValueError("a score is not a fraction")
     outcomes, groups = {}, {}

@@ -9,7 +9,7 @@ from evenmix.console import listed, printable
 from evenmix.errors import EvenmixError
 from evenmix.results.compare.runs import LeftOut, ScoredRun, as_typed
 
-DATA_PLACES = ("data.root", "data.test")
+DATA_PLACES = ("data.root", "data.test", "data.labels")
 CHOOSE_PICTURES = (*DATA_PLACES, "data.exclude")
 
 

@@ -15,6 +15,6 @@ export async function ask(path, options) {
     throw new Error("The server does not answer. Is the command still running?");
   }
   const content = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error(content.error ?? `The server failed (${response.status}).`);
+  if (!response.ok) throw Object.assign(new Error(content.error ?? `The server failed (${response.status}).`), { content });
   return content;
 }

@@ -1,0 +1,1 @@
+"""Labelling: which pictures to show next, and the table of their labels."""
