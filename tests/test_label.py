@@ -164,6 +164,30 @@ def test_next_makes_the_page_s_choice_and_takes_the_answers_in(truth, tmp_path, 
     assert "mine.csv" in refusal(capsys, *listing[:7], "mine.csv")
 
 
+def test_labels_that_come_back_as_path_and_label_keep_their_random_share(truth, tmp_path, no_report):
+    shutil.make_archive("photos", "zip", "photos")
+    listed = []
+    for number in range(3):
+        command("label", "photos.zip", "--next", 20, "--output", f"next{number}.csv", *TINY)
+        listed += rows(tmp_path / f"next{number}.csv")
+        labels = [(row["path"], truth[row["path"].removeprefix("photos.zip/")]) for row in listed]
+        write_csv(tmp_path / "labels.csv", ["path", "label"], labels)
+    run = train("photos.zip", tmp_path / "run", *FITTED, "data.labels=labels.csv")
+    tested = {f"photos.zip/{row['path']}" for row in rows(run / "predictions.csv")}
+    assert len(tested) == 12 and tested == {row["path"] for row in listed if row["picked"] == "random"}
+
+
+def test_dated_folders_cost_training_no_chosen_label(truth, tmp_path, no_report):
+    for number, name in enumerate(truth):
+        (tmp_path / f"days/2024-03-0{number % 5 + 1}").mkdir(parents=True, exist_ok=True)
+        shutil.copy(f"photos/{name}", f"days/2024-03-0{number % 5 + 1}")
+    desk = Desk(asked("days"))
+    for card in (card for _ in range(3) for card in grid(desk)):
+        give(desk, card, truth[card["path"][11:]])
+    counts = metrics(train("days", tmp_path / "run", *FITTED, "data.labels=labels.csv"))["counts"]
+    assert [sum(counts[part].values()) for part in ("train", "test")] == [48, 12]
+
+
 def test_the_curve_tells_whether_labels_still_help():
     labels = np.arange(400) % 2
 

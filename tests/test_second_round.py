@@ -82,6 +82,21 @@ def test_folders_that_the_table_contradicts_are_not_guessed_at(months):
     assert len(labels_of("march", text.format(""), layout="folders")) == 30
 
 
+def test_a_table_beside_other_pictures_of_the_same_names_labels_none_of_these(months, tmp_path):
+    shutil.copytree("april", "may")
+    write_csv(tmp_path / "april" / "labels.csv", ["path", "label"], months.items())
+    with pytest.raises(EvenmixError, match="None of the pictures"):
+        load_pictures(DataOptions("may", labels="april/labels.csv"))
+
+
+def test_a_camera_s_folder_is_no_class_and_a_class_keeps_one_spelling(months, tmp_path):
+    for month in ("may", "june"):
+        shutil.copytree("april", f"{month}/100CANON")
+    draw_tinted(tmp_path / "july", {"Blue": 3, "Green": 3}, seed=2)
+    found = labels_of(["march", "may", "june", "july"], "path,label\nmay/100CANON/IMG_0000.png,BLUE\n")
+    assert len(found) == 37 and set(found.values()) == {"blue", "green"}
+
+
 def test_a_list_of_roots_arrives_as_typed(months, tmp_path):
     assert settings("data.root=[march/,my photos (é), 007]").data.root == [
         str(tmp_path / "march"),
@@ -158,8 +173,9 @@ def test_old_pictures_keep_their_parts_and_a_new_look_alike_stays_out(months, tm
 
 
 def test_any_two_runs_are_compared_on_what_neither_learnt_from(months, tmp_path, no_report):
-    # Half are wrong.
-    write_csv(tmp_path / "labels.csv", ["path", "label"], [(name, "green") for name in months])
+    for number, file in enumerate(files_of(tmp_path / "april")):  # so faint that models differ
+        Image.open(file).convert("L" if number % 2 else "RGB").save(file)
+    write_csv(tmp_path / "labels.csv", ["path", "label"], months.items())
     runs = [
         train("march", tmp_path / "first", *FITTED, "data.size=8"),
         train(

@@ -66,7 +66,9 @@ def test_bad_uploads_get_a_message_and_the_server_goes_on(address, photos):
         assert response.status_code == status and message in response.json()["error"]
     assert "field `file`" in client.post(f"{address}/predict", data={"file": "x"}).json()["error"]
     assert client.get(f"{address}/training/999").status_code == 404
-    assert post(address, files_of(photos)[0].read_bytes()).ok
+    for kind in ("PNG", "TIFF", "WEBP", "BMP"):
+        Image.open(files_of(photos)[0]).save(picture := io.BytesIO(), kind)
+        assert post(address, picture.getvalue()).ok
 
 
 @pytest.mark.parametrize(

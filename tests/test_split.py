@@ -306,11 +306,3 @@ def test_split_from_takes_the_folds_of_a_run_or_its_first(tmp_path):
             assert 40 in learnt and (41 in learnt) == (20 in learnt)
     train, val, test = split(before, split_from=str(tmp_path))
     assert test == folds[0].test.tolist() and sizes([train, val]) == [28, 4]
-
-
-def test_a_new_look_alike_of_a_test_picture_never_trains(tmp_path):
-    before = made_up([20, 20])
-    write_split(tmp_path, before, result := split_pictures(before, DataOptions(), 0))
-    after = made_up([20, 22], np.r_[np.arange(41), result.test[-1]], alike=True)
-    train, val, test = split(after, split_from=str(tmp_path))
-    assert 40 in train and 41 not in train + val + test

@@ -83,7 +83,7 @@ class Audit:
                 f"{counted(self.picks[reading.CHOSEN], 'picture')} chosen for labelling are a biased sample, so a run "
                 f"does not test on them. {self.picks[reading.RANDOM]:,} were drawn at random to give scores."
             )
-        elif checked := self.picks[reading.CHECKED]:
+        if checked := self.picks[reading.CHECKED]:
             caveats.append(
                 f"{counted(checked, 'label')} had a second look because a model doubted them. Where those are tested, "
                 "the score leans towards the model."

@@ -15,11 +15,11 @@ from xxhash import xxh3_128_hexdigest
 
 from evenmix.console import listed
 from evenmix.data.audit import NO_WEIGHTS, TURNED_OFF, Audit, audit_pictures
+from evenmix.data.groups import stated
 from evenmix.data.groups.appearance import find_appearances
 from evenmix.data.groups.grouping import group_pictures
 from evenmix.data.groups.partitions import count_groups
 from evenmix.data.groups.signatures import Signatures, concatenate_ids
-from evenmix.data.groups.stated import find_ids
 from evenmix.data.options import NO_GROUPS, DataOptions
 from evenmix.data.pixels.depth import Levels
 from evenmix.data.pixels.store import decode_files
@@ -133,11 +133,7 @@ def inspect_pictures(
     description = ". ".join(title + listing.description for title, listing in titled)
     logger.info(description)
     entries = _relabel(_entries(gathered), options, must_match=classes is None)
-    untrained = (
-        {}
-        if classes or pooled or any(entry.picked == RANDOM for entry in entries)
-        else _only_held_out(entries)
-    )
+    untrained = {} if classes or pooled else _only_held_out(entries)
     entries = [entry for entry in entries if entry.label not in untrained]
     found = {entry.label for entry in entries}
     classes = _check_classes(found, classes)
@@ -153,7 +149,9 @@ def inspect_pictures(
 
     index_of = {name: index for index, name in enumerate(classes)}
     labels = np.array([index_of[entry.label] for entry in readable], np.int64)
-    ids = concatenate_ids([(find_ids(one, options.group != NO_GROUPS), len(one.names)) for one in listings])
+    ids = concatenate_ids(
+        [(stated.find_ids(one, options.group != NO_GROUPS), len(one.names)) for one in listings]
+    )
     signatures = Signatures(
         np.array(decoded.digests, "S32"),
         labels,
@@ -167,6 +165,8 @@ def inspect_pictures(
     grouping = group_pictures(signatures)
     names, parts = [entry.name for entry in readable], [entry.part for entry in readable]
     picked = [entry.picked for entry in readable]
+    # The random share was drawn by the groups of all the photos. The labelled ones alone may suggest others.
+    is_inferred_anew = RANDOM in picked and stated.CHOSEN not in grouping.sources
     audit = audit_pictures(names, parts, classes, signatures, grouping, decoded.headers[:])
     why_only_copies = NO_WEIGHTS if options.group_similar else TURNED_OFF
     return PictureSet(
@@ -179,7 +179,7 @@ def inspect_pictures(
         labels=labels,
         given_parts=parts,
         groups=grouping.groups,
-        certain_groups=grouping.certain,
+        certain_groups=grouping.copies if is_inferred_anew else grouping.certain,
         digests=decoded.digests,
         pixels=decoded.pixels,
         signatures=signatures,
@@ -254,7 +254,7 @@ def _relabel(entries: list[_Entry], options: DataOptions, must_match: bool) -> l
 
 def _only_held_out(entries: list[_Entry]) -> dict[str, int]:
     """Classes that the given parts leave no training picture, unless that looks like a slip."""
-    trained = {entry.label for entry in entries if entry.part in (None, "train")}
+    trained = {entry.label for entry in entries if entry.part in (None, "train") or entry.picked == RANDOM}
     held_out = Counter(entry.label for entry in entries if entry.part in ("val", "test"))
     untrained = {label: count for label, count in held_out.items() if label not in trained}
     is_misspelt = any(get_close_matches(label, trained - held_out.keys(), cutoff=0.8) for label in untrained)

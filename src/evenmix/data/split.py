@@ -44,7 +44,7 @@ def make_splits(
     """One split, or one for each fold."""
     _require_two_classes(pictures)
     if folds and options.split_from and not options.test:
-        record = _earlier_record(pictures, options)
+        record = earlier_record(pictures, options)
         if (had := record.folds.max() + 1) and folds in ("auto", had):
             return _earlier_folds(pictures, record, options, seed)
     if pictures.is_biased and isinstance(folds, int):
@@ -182,7 +182,7 @@ def _fractions(split: list[float], given: list[int], has_test: bool) -> list[Fra
     return [1 - val - test, val, test]
 
 
-def _earlier_record(pictures: PictureSet, options: DataOptions) -> Record:
+def earlier_record(pictures: PictureSet, options: DataOptions) -> Record:
     run = Path(str(options.split_from)).expanduser()
     run = run.parent if run.is_file() else run
     if not (run / File.SPLIT_RECORD).is_file():
@@ -207,7 +207,7 @@ def _new_pictures(record: Record) -> np.ndarray:
 
 def _earlier_parts(pictures: PictureSet, given: np.ndarray, options: DataOptions, seed: int) -> np.ndarray:
     """New pictures train, which keeps the test set as it was. Only a new class is left OPEN."""
-    record = _earlier_record(pictures, options)
+    record = earlier_record(pictures, options)
     parts, is_new = record.parts, _new_pictures(record)
     if record.folds.max() != UNTESTED:
         logger.info("That run has folds, and its first is the test part here. folds=auto takes them all.")
@@ -220,19 +220,27 @@ def _earlier_parts(pictures: PictureSet, given: np.ndarray, options: DataOptions
 
 
 def _earlier_folds(pictures: PictureSet, record: Record, options: DataOptions, seed: int) -> list[Split]:
-    """New pictures train in every fold, but for those of a new class."""
+    """New pictures train in every fold, but for those of a new class and those that were drawn at random."""
     assigned, labels, folds = record.folds, pictures.labels, record.folds.max() + 1
-    of_new_class = ~np.isin(labels, labels[~_new_pictures(record)])
-    of_new_class &= np.array([one != reading.CHOSEN for one in pictures.picked] or True)
-    if of_new_class.any():
-        assigned[of_new_class] = _assign(pictures, folds, seed)[of_new_class]
+    is_new, picked = _new_pictures(record), np.array(pictures.picked or [None])
+    to_test = (~np.isin(labels, labels[~is_new]) & (picked != reading.CHOSEN)) | (
+        is_new & (picked == reading.RANDOM)
+    )
+    if to_test.any():
+        assigned[to_test] = _assign(pictures, folds, seed)[to_test]
     return splits_of_folds(pictures, assigned, options.split, seed)
 
 
 def _lend_to_training(parts: np.ndarray, pictures: PictureSet) -> None:
-    """A class that only the random share has met gives training its first group."""
-    for label in np.setdiff1d(pictures.labels, pictures.labels[np.isin(parts, (OPEN, TRAIN))]):
-        parts[pictures.groups == pictures.groups[pictures.labels == label][0]] = TRAIN
+    """A class that only the random share has met gives training its first group that holds nothing else."""
+    labels, groups, is_random = pictures.labels, pictures.groups, np.array(pictures.picked) == reading.RANDOM
+    for label in np.setdiff1d(labels, labels[np.isin(parts, (OPEN, TRAIN))]):
+        is_own = is_random & (labels == label)
+        for group in np.setdiff1d(groups[is_own], groups[~is_own])[:1]:
+            parts[groups == group] = TRAIN
+            logger.info(
+                f"All of {pictures.classes[label]} was drawn at random, so one group of it trains instead."
+            )
 
 
 def _leave_out_leaks(parts: np.ndarray, groups: np.ndarray) -> None:

@@ -30,7 +30,8 @@ class Learner:
         cls, embeddings: Tensor, names: Tensor, train: np.ndarray, labels: np.ndarray, groups: np.ndarray
     ) -> "Learner":
         """`labels` are those of `train`, and `groups` of all the pictures."""
-        kept = in_turns(np.arange(len(train)), labels)[:MAX_FITTED]
+        # The newest of each class.
+        kept = np.sort(in_turns(np.arange(len(train))[::-1], labels[::-1])[:MAX_FITTED])
         train, labels = train[kept], labels[kept]
         known, compact = np.unique(labels, return_inverse=True)
         head, view, trusts_names = None, slice(0, embeddings.shape[1]), bool(names.any())

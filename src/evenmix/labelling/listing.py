@@ -6,7 +6,9 @@ from pathlib import Path
 
 from evenmix.console import counted
 from evenmix.data.sources.added_labels import AddedLabels
+from evenmix.data.sources.listed_picks import remember_picks
 from evenmix.data.sources.reading import CHOSEN, RANDOM, SKIPPED
+from evenmix.data.sources.strays import is_unlabelled
 from evenmix.errors import EvenmixError
 from evenmix.files import stream_csv, write_csv
 from evenmix.labelling.request import Request
@@ -43,10 +45,19 @@ def list_next(request: Request, count: int, output: Path | None) -> None:
         [session.table.path_of(picture, start), "", RANDOM if is_reserved[picture] else CHOSEN, guess or ""]
         for picture, guess in cards
     ]
+    for beside in {start, request.table.parent}:  # the paths may come back as listed, or as from the table
+        remember_picks(
+            request.table,
+            {
+                session.table.path_of(card.picture, beside): row[2]
+                for card, row in zip(cards, rows, strict=True)
+            },
+        )
     if output:
         write_csv(output, [*HEADER, "guess"], rows)
         logger.info(
-            f"{counted(len(rows), 'picture')} to label are in {output}. Fill in its column label, and run this "
+            f"{counted(len(rows), 'picture')} to label are in {output}. Fill in its column label, or "
+            "write unsure, and run this "
             f"command again: it moves them to {request.table}."
         )
     else:
@@ -55,7 +66,7 @@ def list_next(request: Request, count: int, output: Path | None) -> None:
 
 def _take_in(session: Session, filled: AddedLabels) -> None:
     with session.table.current() as marks:
-        changes = {}
+        changes, classes = {}, session.state().classes
         for picture, label, row in zip(
             filled.match(session.table.files), filled.labels, filled.table.rows, strict=True
         ):
@@ -68,6 +79,8 @@ def _take_in(session: Session, filled: AddedLabels) -> None:
                     f"{row.name}, in row {row.line} of {filled.path}, {reason}. Correct that, or delete the row."
                 )
             new = Mark(label or old.label, row.picked or old.picked)
+            if is_unlabelled(label, classes):
+                new = Mark(old.label, old.picked if old.label else SKIPPED)
             if picture is not None and new != old and (new.label or new.picked == SKIPPED):
                 changes[picture] = new
         if changes:

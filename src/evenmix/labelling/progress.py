@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from evenmix.console import counted, listed
+from evenmix.labelling.learner import MAX_FITTED
 from evenmix.results.compare.significance import margin_from_pictures
 from evenmix.results.intervals import balanced_accuracy_interval
 
@@ -31,7 +32,7 @@ def learning_curve(
     strata = np.unique(labels, return_inverse=True)[1]
     if absent:
         measure, strata = "accuracy", np.zeros_like(labels)
-        notes.append(f"There is no balanced accuracy yet: no picture drawn at random is {listed(absent, 4)}.")
+        notes.append(f"There is no balanced accuracy yet: the random pictures lack {listed(absent, 4)}.")
     sizes = [*(FEWEST * 2**step for step in range(int(np.log2(trained / FEWEST) + 0.999))), trained]
     right = [guess(size) == labels for size in sizes]
     scores = [float((np.bincount(strata, one) / np.bincount(strata)).mean()) for one in right]
@@ -39,7 +40,11 @@ def learning_curve(
         {"labels": size, "score": score, "interval": balanced_accuracy_interval(one, strata, groups)}
         for size, score, one in zip(sizes, scores, right, strict=True)
     ]
-    if earlier := [number for number, size in enumerate(sizes) if size <= 0.7 * trained][-1:]:
+    if trained > MAX_FITTED:
+        notes.append(
+            f"This page learns from {MAX_FITTED:,} labels at most. Train to see what all of them give."
+        )
+    elif earlier := [number for number, size in enumerate(sizes) if size <= 0.7 * trained][-1:]:
         gains = right[-1].astype(float) - right[earlier[0]]
         gain, margin = (
             scores[-1] - scores[earlier[0]],

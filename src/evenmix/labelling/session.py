@@ -11,9 +11,11 @@ import torch
 
 from evenmix.data.groups.grouping import group_pictures
 from evenmix.data.pictures import inspect_pictures
-from evenmix.data.sources.naming import folded
+from evenmix.data.sources.gather import data_places
+from evenmix.data.sources.naming import folded, spelling
 from evenmix.data.sources.reading import CHECKED, CHOSEN, NO_LABEL, RANDOM, SKIPPED
-from evenmix.data.stratify import in_turns
+from evenmix.data.split import earlier_record
+from evenmix.data.stratify import TEST, in_turns
 from evenmix.errors import EvenmixError
 from evenmix.hardware import choose_hardware
 from evenmix.labelling.choosing import choose, most_like
@@ -52,9 +54,10 @@ class Session:
         )
         if not len(pictures):
             raise EvenmixError(f"{pictures.audit.obstacle}. evenmix audit gives the reasons.")
-        self.table = LabelTable(
-            request.table, pictures, [one.root for one in request.gathered.listings], request.data
+        roots = dict(
+            zip(data_places(request.data), (one.root for one in request.gathered.listings), strict=True)
         )
+        self.table = LabelTable(request.table, pictures, roots, request.data)
         self._named, self._descriptions = list(request.classes), request.data.descriptions
         self._embedder = Embedder(request.model, request.data.size, hardware)
         self._embeddings = self._embedder.of_pictures(pictures)
@@ -67,6 +70,9 @@ class Session:
         # Random, and the same at each start.
         self._order = np.argsort(pictures.signatures.digests, kind="stable")
         self._is_tested = np.array([part == "test" for part in pictures.given_parts])
+        if request.data.split_from and (record := earlier_record(pictures, request.data)).folds.max() < 0:
+            self._is_tested |= record.parts == TEST
+        self._confirmed: set[int] = set()  # labels that the user has looked at twice
         # A large group would come early in `_order`, so each takes its turn from other digits of its digest.
         groups, first = np.unique(pictures.groups[self._order], return_index=True)
         self._draws = groups[np.argsort([pictures.digests[one][16:] for one in self._order[first]])]
@@ -80,8 +86,10 @@ class Session:
         used = {mark.label for mark in marks.values()} | {
             own[one] for one in np.unique(self.pictures.labels[is_own])
         }
-        classes = [*self._named, *sorted(used - {NO_LABEL, *self._named})]
-        number = {name: number for number, name in enumerate(classes)}
+        spelt = {spelling(name): name for name in sorted(used - {NO_LABEL})}  # as the data has them
+        classes = [*({spelling(name): name for name in self._named} | spelt).values()]
+        place = {spelling(name): number for number, name in enumerate(classes)}
+        number = {name: place[spelling(name)] for name in used - {NO_LABEL}}
         labels, picked = (
             np.array([number.get(name, -1) for name in own])[self.pictures.labels],
             np.full(len(groups), "", "U7"),
@@ -156,6 +164,7 @@ class Session:
         is_disputed = (
             (guesses != labels) & (state.picked[train] != CHECKED) & (np.bincount(labels)[labels] > 1)
         )
+        is_disputed &= ~np.isin(train, list(self._confirmed))
         rows = np.flatnonzero(is_disputed)[np.argsort(belief[is_disputed])[:count]]
         return [Card(int(train[row]), state.classes[guesses[row]]) for row in rows]
 
@@ -191,6 +200,7 @@ class Session:
                 )
             self._named = self.state().classes  # a class outlives its last label, and keeps its key
             self.table.save({picture: new for picture, (_, new) in changes.items()})
+        self._confirmed |= {picture for picture, (seen, new) in changes.items() if seen == new}
 
     def add_class(self, typed: str) -> None:
         self._named = [*(classes := self.state().classes), self._new_name(typed, classes)]

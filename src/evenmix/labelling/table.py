@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from evenmix.data.cache import cache_folder
 from evenmix.data.options import DataOptions
 from evenmix.data.pictures import PictureSet
 from evenmix.data.sources.added_labels import AddedLabels, Files
@@ -28,7 +27,9 @@ class Mark(NamedTuple):
 class LabelTable:
     """Rows of other pictures, and further columns, are kept."""
 
-    def __init__(self, path: Path, pictures: PictureSet, roots: list[Path], options: DataOptions) -> None:
+    def __init__(
+        self, path: Path, pictures: PictureSet, roots: Mapping[str, Path], options: DataOptions
+    ) -> None:
         self.path, self._pictures, self._options = path, pictures, options
         self.files = Files([file.as_posix() for file in pictures.files], roots)
         self.marks: dict[int, Mark] = {}  # by picture, in the order of labelling; replaced, never changed
@@ -37,7 +38,6 @@ class LabelTable:
         self._other_headings: list[str] = []
         self._stamp: object = None
         self._lock = FileLock(path.with_name(f".{path.name}.lock"), LOCK_SECONDS)
-        self._cache = cache_folder().resolve()
         self._read_if_changed()
 
     @contextmanager
@@ -63,10 +63,11 @@ class LabelTable:
         self.marks, self._stamp = marks, self._stamp_now()
 
     def path_of(self, picture: int, start: Path) -> str:
-        """From the folder `start` or, for a picture out of an archive, from the top of that."""
+        """From the folder `start` or, for a picture out of an archive, as `photos.zip/cat.jpg`."""
         file = self._pictures.files[picture]
-        if file.is_relative_to(self._cache):
-            return self._pictures.names[picture]
+        for name, root in self.files.archives.items():
+            if file.is_relative_to(root):
+                return f"{name}/{file.relative_to(root).as_posix()}"
         return (Path(os.path.relpath(file, start)) if file.drive == start.drive else file).as_posix()
 
     def _has_our_form(self) -> bool:

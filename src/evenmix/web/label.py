@@ -17,11 +17,13 @@ from starlette.routing import Route
 from xxhash import xxh3_64_hexdigest
 
 from evenmix.console import latest_task, printable, shell_word, without_secrets
+from evenmix.data.options import DataOptions
 from evenmix.data.pixels.decode import open_picture
 from evenmix.data.sources.reading import PICKS, RANDOM
 from evenmix.labelling.request import Request
 from evenmix.labelling.session import Card, Session, State
 from evenmix.labelling.table import Mark
+from evenmix.results.compare.runs import as_typed
 from evenmix.results.pages import as_jpeg
 from evenmix.web.server import listen, make_app, run_server
 
@@ -52,12 +54,12 @@ class Desk:
         self.ids = [xxh3_64_hexdigest(ascii(path).encode()) for path in self.session.table.files.paths]
         self._pictures = {one: picture for picture, one in enumerate(self.ids)}
         self._writing, self._thinking = threading.Lock(), threading.Lock()  # so a key never waits for a fit
-        roots, layout = [without_secrets(one) for one in request.data.roots], request.data.layout
+        usual = vars(DataOptions())
         settings = [
-            f"data.root={roots[0] if len(roots) == 1 else '[' + ','.join(roots) + ']'}",
-            f"data.labels={request.data.labels}",
+            without_secrets(f"data.{key}={as_typed(value)}")
+            for key, value in vars(request.data).items()
+            if value != usual[key]
         ]
-        settings += [f"data.layout={layout}"] * (layout != "auto")
         self.command = printable(" ".join(["evenmix train", *map(shell_word, settings)]))
 
     def summary(self, _: Any = None) -> dict[str, Any]:

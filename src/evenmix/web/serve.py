@@ -1,6 +1,7 @@
 """`evenmix serve`: a page to try a model on, and POST /predict."""
 
 import asyncio
+import io
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -49,7 +50,8 @@ def prediction_app(predictor: Predictor, run: Path, host: str) -> Starlette:
     worker = ThreadPoolExecutor(1)  # one picture at a time keeps memory steady, and the model uses every core
     worker.submit(predictor.explain, np.zeros((1, predictor.size, predictor.size, 3), np.uint8)).result()
 
-    def answer(stream: IO[bytes]) -> dict[str, Any]:
+    def answer(upload: IO[bytes]) -> dict[str, Any]:
+        stream = io.BytesIO(upload.read())  # tifffile cannot open a spooled file, which has no name
         try:
             if count_pixels(stream) > MAX_PIXELS:
                 raise HTTPException(

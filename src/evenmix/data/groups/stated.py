@@ -38,7 +38,7 @@ _FRAME = re.compile(
 def find_ids(listing: Listing, infer: bool) -> dict[str, np.ndarray]:
     """For each source, as messages name it, a number per picture that related ones share, or 0."""
     found: dict[str, Iterable[Hashable]] = {CHOSEN: listing.groups}
-    if infer and not any(listing.groups):
+    if infer and listing.names and not any(listing.groups):
         found |= {**_columns(listing), "their folders": _folders(listing), **_names(listing)}
     numbers = {
         source: np.array(

@@ -3,16 +3,18 @@
 import os
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import dropwhile
 from pathlib import Path
 
-from evenmix.console import listed
+from evenmix.console import listed, public_form
+from evenmix.data.cache import cache_folder
 from evenmix.data.options import DataOptions
 from evenmix.data.sources.cells import read_sheets
 from evenmix.data.sources.columns import Row, Table, read_table
+from evenmix.data.sources.listed_picks import restore_picks
 from evenmix.data.sources.matching import path_key
 from evenmix.data.sources.naming import usual_spellings
 from evenmix.data.sources.reading import NO_LABEL
@@ -53,12 +55,19 @@ class AddedLabels:
             else {one: NO_LABEL for one in counts if is_unlabelled(one, options.keep)}
         )
         meant = usual_spellings(counts) | meant
+        restore_picks(table, path)
         return cls(path, table, heading, [meant.get(label, label) for label in labels])
 
     def match(self, files: "Files") -> list[int | None]:
         """For each row, the position of its picture in `files`."""
         found = [files.position(row, self.path) for row in self.table.rows]
-        if found and found.count(None) == len(found):
+        # As of last month's folder.
+        starts = {row.name.partition("/")[0] for row in self.table.rows if row.picked}
+        if (
+            found
+            and found.count(None) == len(found)
+            and not any((self.path.parent / one).exists() for one in starts)
+        ):
             raise EvenmixError(
                 f"None of the pictures in {self.path}, such as {self.table.rows[0].name}, is in the data. Name "
                 "another table, or write its paths from the folder in which it lies."
@@ -79,9 +88,16 @@ class AddedLabels:
 class Files:
     """Pictures under several roots. A path that names another file, or a lost one, fits none of them."""
 
-    def __init__(self, paths: Sequence[str], roots: Sequence[Path]) -> None:
-        """`paths` are absolute, with forward slashes."""
-        self.paths, self.roots = paths, [root.as_posix() for root in roots]
+    def __init__(self, paths: Sequence[str], roots: Mapping[str, Path]) -> None:
+        """`paths` are absolute, with forward slashes. `roots` has the folder of each place that the user named."""
+        self.paths, self._roots, cache = (
+            paths,
+            [root.as_posix() for root in roots.values()],
+            cache_folder().resolve(),
+        )
+        self.archives = {
+            Path(public_form(one)).name: root for one, root in roots.items() if root.is_relative_to(cache)
+        }
         self._positions = {path: position for position, path in enumerate(paths)}
 
     @cached_property
@@ -94,17 +110,22 @@ class Files:
 
     def position(self, row: Row, table: Path) -> int | None:
         """By its path from the table, else from one root, else by its end, whatever the case and the extension."""
+        first, _, rest = row.name.partition("/")
+        if first in self.archives:
+            return self._positions.get((self.archives[first] / rest).as_posix())
         beside, *rooted = (
             posixpath.normpath(row.name if os.path.isabs(row.name) else f"{start}/{row.name}")  # noqa: PTH117
-            for start in (table.parent.as_posix(), *self.roots)
+            for start in (table.parent.as_posix(), *self._roots)
         )
         if beside in self._positions:
             return self._positions[beside]
-        fits = {self._positions[path] for path in rooted if path in self._positions}
-        if not fits and Path(beside).is_file():
-            real = Path(beside).parent.resolve() / Path(beside).name
+        real = Path(beside).parent.resolve() / Path(beside).name
+        if real.is_file() and (
+            real.as_posix() in self._positions or not any(map(real.is_relative_to, self._roots))
+        ):
             return self._positions.get(real.as_posix())
-        if not fits:
+        fits = {self._positions[path] for path in rooted if path in self._positions}
+        if not fits and (rest or not row.picked):  # the page's bare name is that of a deleted picture
             key = tuple(dropwhile("..".__eq__, path_key(row.name))) or ("",)
             fits = {
                 position for whole, position in self._by_name.get(key[-1], []) if whole[-len(key) :] == key

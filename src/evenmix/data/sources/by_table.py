@@ -11,6 +11,7 @@ from evenmix.console import listed
 from evenmix.data.options import DataOptions
 from evenmix.data.sources.cells import UnreadableTable, read_sheets
 from evenmix.data.sources.columns import MARKS, Row, Table, read_table, roles
+from evenmix.data.sources.listed_picks import restore_picks
 from evenmix.data.sources.matching import PictureFolder
 from evenmix.data.sources.naming import folded, part_named, plain
 from evenmix.data.sources.reading import Entry, Evidence, Reading
@@ -98,6 +99,7 @@ def _read(path: Path, name: str, folders: Sequence[PictureFolder], options: Data
     for sheet, lines in sheets.items():
         shown = f"{name}#{sheet}" if len(sheets) > 1 else name
         if table := read_table(shown, lines, options):
+            restore_picks(table, path)
             part = (
                 part_named(sheet)
                 or part_named(path.stem)
@@ -185,7 +187,7 @@ def _reading(members: list[tuple[_Matched, str]], folder: PictureFolder) -> Read
     first_rows: dict[str, tuple[int, Entry]] = {}
     missing, unlabelled, repeated = [], [], []
     for (table, name, part, paths), heading in members:
-        reading.are_classes |= table.is_from_page
+        reading.are_classes |= "picked" in table.places and table.is_from_page
         cells, evidence, problem = table.labels[heading]
         reading.evidence, reading.problem = max(reading.evidence, evidence), reading.problem or problem
         for row, label, path in zip(table.rows, cells, paths, strict=True):

@@ -14,7 +14,7 @@ from evenmix.data.sources.added_labels import AddedLabels, Files
 from evenmix.data.sources.columns import Row
 from evenmix.data.sources.downloads import fetch_published
 from evenmix.data.sources.find import find_photos, find_pictures, group_by_path
-from evenmix.data.sources.naming import folded
+from evenmix.data.sources.naming import folded, spelling
 from evenmix.data.sources.reading import CHOSEN, NO_LABEL, RANDOM, Entry, Listing, Reading, Unsettled, noted
 from evenmix.data.synthetic import draw_sample
 from evenmix.errors import EvenmixError
@@ -59,12 +59,13 @@ def gather(options: DataOptions, known: Collection[str] = (), may_lack_labels: b
         return Gathered(listings[: len(places)], listings[-1] if options.test else None)
     listings = []
     for place in places:
-        try:
-            listings.append(find_pictures(place, options, known or _classes(listings)))
-        except Unsettled as error:
-            if error.classes or not may_lack_labels:
-                raise
-            listings.append(_everything(place, options, error))
+        own = _own_labels(place, options, known or _classes(listings))
+        if isinstance(own, Unsettled) and (own.classes or not may_lack_labels):
+            raise own
+        listings.append(
+            _everything(place, options, own) if may_lack_labels or isinstance(own, Unsettled) else own
+        )
+    listings = _spelt_alike(listings)
     if may_lack_labels and len(_classes(listings)) == 1:  # a lone folder's name is no label
         listings = [_without_labels(one) for one in listings]
     test = find_pictures(options.test, options, known or _classes(listings)) if options.test else None
@@ -73,7 +74,9 @@ def gather(options: DataOptions, known: Collection[str] = (), may_lack_labels: b
 
 def gather_to_label(options: DataOptions, classes: Collection[str], table: AddedLabels | None) -> Gathered:
     """Every photo, with the data's own label if it has one."""
-    return Gathered([listing for listing, _ in _own_and_added(options.roots, options, classes, table)[0]])
+    return Gathered(
+        [listing for listing, _ in _own_and_added(data_places(options), options, classes, table)[0]]
+    )
 
 
 def data_places(options: DataOptions) -> list[str]:
@@ -91,30 +94,25 @@ def _with_added(
     places: list[str], options: DataOptions, known: Collection[str], path: Path, may_lack_labels: bool
 ) -> list[Listing]:
     found, foreign = _own_and_added(places, options, known, AddedLabels.read(path, options))
-    spellings = {
-        folded(name): name for name in [*_classes([listing for listing, _ in found]), *known] if name[2:]
-    }
+    spellings = {spelling(name): name for name in [*sorted(_classes([one for one, _ in found])), *known]}
     listings: list[Listing] = []
     for listing, rows in found:
         entries, changed = [], 0
         for entry in listing.entries:
             if entry.name in rows:
                 label, row = rows[entry.name]
-                label = spellings.get(folded(label), label)
+                label = spellings.get(spelling(label), label)
                 changed += entry.label not in (NO_LABEL, label)
                 part, group = row.part or entry.part, row.group or entry.group
-                entry = Entry(entry.name, label, part, group, entry.ids + row.ids, row.picked)
+                entry = Entry(entry.name, label, part, group, entry.ids + row.ids, row.picked or entry.picked)
             if entry.label or may_lack_labels:
                 entries.append(entry)
-        notes = [
-            f"labels from {path.name}: {len(rows):,}"
-            + f", of which {changed:,} replace another" * bool(changed)
-        ]
-        notes += (
-            [f"still without a label, left out: {left:,}"]
-            if (left := len(listing.names) - len(entries))
-            else []
-        )
+        counts = {
+            f"labels from {path.name}": len(rows),
+            "of those, in place of another": changed,
+            "still without a label, left out": len(listing.names) - len(entries),
+        }
+        notes = [f"{what}: {count:,}" for what, count in counts.items() if count]
         notes += [noted("rows of other pictures, left out", foreign)] if foreign and not listings else []
         listings.append(listing.holding(entries, "; ".join(notes)))
     if not any(one.names for one in listings):
@@ -131,48 +129,78 @@ def _own_and_added(
     stated = {*known, *(table.labels if table else ())} - {NO_LABEL}
     listings = []
     for place in places:
-        try:
-            own: Listing | Unsettled = find_pictures(place, options, known)
-        except Unsettled as error:
-            if error.classes and (not stated or _overlap(error.classes, stated)):
-                raise EvenmixError(f"{error}\n  data.layout=none\n      by none of these") from error
-            own = error
+        own = _own_labels(place, options, known)
+        if isinstance(own, Unsettled) and own.classes and (not stated or _overlap(own.classes, stated)):
+            raise EvenmixError(f"{own}\n  data.layout=none\n      by none of these")
         listings.append(_everything(place, options, own))
+    listings = _spelt_alike(listings)
 
     keys = [(number, name) for number, one in enumerate(listings) for name in one.names]
     paths = [(listings[number].root / name).as_posix() for number, name in keys] if table else []
     rows: list[Rows] = [{} for _ in listings]
     foreign = []
     if table:
-        matched = table.match(Files(paths, [one.root for one in listings]))
+        matched = table.match(
+            Files(paths, {place: one.root for place, one in zip(places, listings, strict=True)})
+        )
         for position, label, row in zip(matched, table.labels, table.table.rows, strict=True):
             if position is None:
                 foreign.append(row.name)
             elif label and (row.picked or keys[position][1] not in rows[keys[position][0]]):
                 rows[keys[position][0]][keys[position][1]] = label, row
 
-    def judged(listing: Listing, added: Rows) -> Listing:
-        """Folders such as `monday` and `tuesday` give labels that are none."""
-        classes, others = _classes([listing]), _classes([one for one in listings if one is not listing])
-        if options.layout != "auto" or not classes or _overlap(classes, stated | others):
-            return listing
-        relabelled = {
-            one.label: added[one.name][1].picked for one in listing.entries if one.label and one.name in added
-        }
-        is_whole = all(one.name in added for one in listing.entries if one.label)
-        if len(known) > 1 or is_whole or {CHOSEN, RANDOM} & set(relabelled.values()):
-            return _without_labels(listing)
-        if len(classes) == 1:
-            return _without_labels(listing) if relabelled or not others else listing
-        if len(relabelled) > 1 or (relabelled and len(stated) > 1):
-            raise EvenmixError(
-                f"{listing.root} has the classes {listed(sorted(classes), 4)}, and the table has "
-                f"{listed(sorted(stated), 4)}. If the first are no classes, set data.layout=none. If both are, set "
-                "data.layout to how they are given: folders, names or table."
-            )
-        return listing
+    trusted = [classes if len(classes := _classes([one])) > 1 else set() for one in listings]
+    for number, (listing, added) in enumerate(zip(listings, rows, strict=True)):
+        others = set().union(*trusted[:number], *trusted[number + 1 :])
+        if options.layout == "auto" and not _are_classes(listing, added, known, stated, others):
+            listings[number] = _without_labels(listing)
+    return list(zip(listings, rows, strict=True)), foreign
 
-    return [(judged(listing, added), added) for listing, added in zip(listings, rows, strict=True)], foreign
+
+def _are_classes(
+    listing: Listing, added: Rows, known: Collection[str], stated: set[str], others: set[str]
+) -> bool:
+    """Folders such as `monday` and `100CANON` give labels that are none. `others` are the other roots' classes."""
+    classes = _classes([listing])
+    if not classes or _overlap(classes, stated):
+        return True
+    relabelled = [
+        (one.label, added[one.name][1].picked) for one in listing.entries if one.label and one.name in added
+    ]
+    if len(known) > 1 or any(pick in (CHOSEN, RANDOM) for _, pick in relabelled):
+        # The page showed it as unlabelled.
+        return False
+    if len(classes) == 1 or _overlap(classes, others):
+        return _overlap(classes, others)
+    sizes = Counter(listing.labels)
+    partly = [
+        name for name, count in Counter(label for label, _ in relabelled).items() if count < sizes[name]
+    ]
+    if len(partly) > 1 or (partly and len(stated) > 1):  # a class that is relabelled whole is renamed
+        raise EvenmixError(
+            f"{listing.root} has the classes {listed(sorted(classes), 4)}, and the table has "
+            f"{listed(sorted(stated), 4)}. If the first are no classes, set data.layout=none. If both are, set "
+            "data.layout to how they are given: folders, names or table."
+        )
+    return True
+
+
+def _own_labels(place: str, options: DataOptions, known: Collection[str]) -> Listing | Unsettled:
+    try:
+        return find_pictures(place, options, known)
+    except Unsettled as error:
+        return error
+
+
+def _spelt_alike(listings: list[Listing]) -> list[Listing]:
+    """`april/Cat` is the class of `march/cat`."""
+    alike = listings[:1]
+    for listing in listings[1:]:
+        earlier = _classes(alike)
+        usual = {spelling(name): name for name in sorted(earlier)}
+        meant = {name: usual.get(spelling(name), name) for name in set(listing.labels) - earlier}
+        alike.append(replace(listing, labels=[meant.get(label, label) for label in listing.labels]))
+    return alike
 
 
 def _everything(place: str, options: DataOptions, own: Listing | Unsettled) -> Listing:

@@ -40,6 +40,11 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def spelling(label: str) -> str:
+    """What the ways of writing one label share. In labels as short as `Aa`, the case is the meaning."""
+    return folded(label) if len(label) > 2 else label
+
+
 def plain(text: str) -> str:
     """A heading or a folder's name without case, spaces or punctuation."""
     return re.sub(r"[\W_]", "", clean(text).casefold())
@@ -83,10 +88,8 @@ def extract(key: str, expression: str, texts: list[str]) -> list[str | None]:
 
 
 def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """Map `Red  Fox` to a more common `red fox`. In labels as short as `Aa`, the case is the meaning."""
+    """Map `Red  Fox` to a more common `red fox`."""
     usual: dict[str, str] = {}
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        usual.setdefault(folded(label), label)
-    return {
-        label: usual[folded(label)] for label in counts if len(label) > 2 and usual[folded(label)] != label
-    }
+        usual.setdefault(spelling(label), label)
+    return {label: usual[spelling(label)] for label in counts if usual[spelling(label)] != label}

@@ -84,8 +84,8 @@ def duel(first: Path, second: Path) -> Duel:
     answers = [{digest: one.answer for digest, one in own.items()} for own in tested]
     for side, folder in enumerate(folders):
         met = {one.digest for one in entries[side] if one.part in (TRAIN, VAL, TEST)}
-        classes = set(read_metrics(folder)["classes"])
         new = {digest: one for digest, one in tested[1 - side].items() if digest not in met}
+        classes = set(read_metrics(folder)["classes"] if new else ())
         if unknown := [digest for digest, one in new.items() if one.label not in classes]:
             notes.append(
                 f"Left out, since {folder} does not know their class: {counted(len(unknown), 'picture')}."
@@ -124,7 +124,8 @@ def duel(first: Path, second: Path) -> Duel:
 
 def _tested(run: Path, entries: list[Entry]) -> dict[str, Tested]:
     """By digest."""
-    by_name = {one.name: one for one in entries if one.part == TEST}
+    trained = {one.group for one in entries if one.part == TRAIN} - {-1}  # given parts may share groups
+    by_name = {one.name: one for one in entries if one.part == TEST and one.group not in trained}
     root, rows = (
         (read_roots(run) or [run])[-1],
         zip(*read_predictions(run / File.PREDICTIONS), strict=True) if by_name else [],

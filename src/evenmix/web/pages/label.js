@@ -31,6 +31,12 @@ function step(action) {
   })();
 }
 
+// A key that is typed ahead of the next grid, or a double click, must not label unseen pictures.
+function onThisGrid(action) {
+  const seen = cards;
+  step(() => cards === seen && action());
+}
+
 async function load(wanted = view) {
   const found = await post("/grid", wanted);
   [view, cards, position] = [wanted, found.cards, 0];
@@ -85,7 +91,7 @@ function move(by) {
 }
 
 async function nameClass(old, name) {
-  summarise(await post("/class", { old, new: name }));
+  await post("/class", { old, new: name });
   one("#name").value = "";
   one("#name").blur();
   await load();
@@ -123,14 +129,14 @@ function summarise(found) {
     for (const list of ["#names", "#which"]) one(list).replaceChildren(...classes.map((name) => new Option(name, name)));
   }
   one("#classes").replaceChildren(...found.classes.map(([name, count], index) =>
-    element("button", { onclick: () => step(() => give(name)) },
+    element("button", { onclick: () => onThisGrid(() => give(name)) },
       index < 10 ? element("kbd", {}, `${(index + 1) % 10}`) : "", element("span", {}, name), element("small", {}, `${count}`))));
   one("#counts").textContent = `${found.labelled} of ${found.pictures} labelled, ${found.random} of them drawn at random`;
   one("#command").textContent = found.command;
 }
 
 function cardElement(card, index) {
-  const here = (action) => () => step(() => ((position = index), draw(), action?.()));
+  const here = (action) => () => step(() => cards[index] === card && ((position = index), draw(), action?.()));
   card.button = element("button", { onclick: here(() => give(offered(card) ?? undefined)) });
   card.note = element("small");
   const picture = element("img", { src: `/picture/${card.id}`, alt: "", title: card.path, onclick: here(), ondblclick: here(actions.zoom) });
@@ -169,7 +175,7 @@ function drawCurve({ measure, points, notes }) {
   one("#score").replaceChildren(...headline, ...notes.map((note) => element("p", { className: "muted" }, note)));
 }
 
-for (const [name, action] of Object.entries(actions)) one(`#${name}`).onclick = () => step(action);
+for (const [name, action] of Object.entries(actions)) one(`#${name}`).onclick = () => (name === "undo" ? step : onThisGrid)(action);
 one("dialog").onclick = () => one("dialog").close();
 one("#naming").onsubmit = (event) => {
   event.preventDefault();
@@ -200,7 +206,7 @@ addEventListener("keydown", (event) => {
     : actions[{ enter: "confirm", s: "skip", u: "undo", m: "like", n: "more", z: "zoom" }[key]];
   if (!action) return;
   event.preventDefault();
-  if (by || !event.repeat) step(action); // a key that is held down must not label unseen pictures
+  if (by || !event.repeat) (action === actions.undo ? step : onThisGrid)(action);
 });
 
 for (let isReady = false; !isReady; ) {
