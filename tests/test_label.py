@@ -57,18 +57,16 @@ def saved(tmp_path):
 
 def test_the_choice_is_the_greedy_one_of_its_definition():
     random = np.random.default_rng(0)
-    points, probabilities = (
-        torch.from_numpy(random.normal(size=(60, 4))).float(),
-        random.dirichlet([1] * 3, 55).astype("f"),
+    points, doubts = torch.from_numpy(random.normal(size=(60, 4))).float(), random.random(60, "f")
+    likeness = np.exp(
+        -((points[:, None] - points[5:]) ** 2).sum(dim=2).numpy() / points[5:].numpy().var(axis=0).sum()
     )
-    spread = 2 * choosing.REACH * points[5:].numpy().var(axis=0).sum()
-    likeness = np.exp(-((points[:, None] - points[5:]) ** 2).sum(dim=2).numpy() / spread)
-    doubt, taken = 1 - np.diff(np.sort(probabilities)[:, -2:])[:, 0], list(range(5))
+    doubt, taken = doubts[5:], list(range(5))
     for _ in range(8):
         taken.append(
             max(set(range(60)) - set(taken), key=lambda one: likeness[[*taken, one]].max(axis=0) @ doubt)
         )
-    assert choosing.choose(points, np.arange(5, 60), np.arange(5), probabilities, 8).tolist() == taken[5:]
+    assert choosing.choose(points, doubts, np.arange(5, 60), np.arange(5), 8).tolist() == taken[5:]
 
 
 def test_the_random_share_has_no_guess_and_does_not_depend_on_the_labels(truth, tmp_path):

@@ -10,31 +10,43 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from evenmix.pca import principal_axes
+
 MAX_CANDIDATES = 2000  # and as many labelled pictures; each is compared with each
-REACH = 0.5  # how far a picture's likeness carries, in mean squared distances
+AXES = 64
+
+
+def places_of(embeddings: Tensor, sample: np.ndarray) -> Tensor:
+    """Unit vectors [n, up to AXES] of half-whitened principal components, so that no one trait rules the distances."""
+    some = embeddings[sample[:MAX_CANDIDATES]]
+    axes, energies = (one[..., -AXES:] for one in principal_axes(some - some.mean(dim=0)))
+    projection = axes / energies**0.25
+    return functional.normalize(embeddings @ projection - some.mean(dim=0) @ projection)
+
+
+def doubt_in(probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """One less the margin between the two likeliest classes, and more for classes with few labels so far."""
+    second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
+    return ((1 - first + second) * (probabilities @ (counts + 1) ** -0.5)).astype(np.float32)
 
 
 def choose(
-    embeddings: Tensor,
-    candidates: np.ndarray,
-    labelled: np.ndarray,
-    probabilities: np.ndarray | None,
-    count: int,
+    places: Tensor, doubts: np.ndarray, candidates: np.ndarray, labelled: np.ndarray, count: int
 ) -> np.ndarray:
-    """Of `candidates`, which come in random order. `probabilities` are theirs, if there is a head yet."""
-    doubt = np.ones(len(candidates), np.float32) if probabilities is None else _doubt(probabilities)
+    """`places` and `doubts` are of all the pictures."""
+    doubt = doubts[candidates]
     if len(candidates) > (limit := max(MAX_CANDIDATES, 2 * count)):  # draw them by their doubt
         draws = np.random.default_rng(len(labelled)).exponential(size=len(doubt)) / (doubt + 1e-9)
         kept = np.argpartition(draws, limit)[:limit]
         candidates, doubt = candidates[kept], np.sqrt(doubt[kept])
-    points = embeddings[candidates]
-    scale = 2 * REACH * points.var(dim=0, correction=0).sum() + 1e-9 if len(points) else 1.0
+    points = places[candidates]
+    scale = points.var(dim=0, correction=0).sum() + 1e-9 if points.numel() else 1.0
 
     def likeness(others: Tensor) -> Tensor:
         return torch.cdist(others, points).square_().div_(-scale).exp_()
 
     covered = (
-        likeness(embeddings[labelled[-MAX_CANDIDATES:]]).amax(dim=0)
+        likeness(places[labelled[-MAX_CANDIDATES:]]).amax(dim=0)
         if len(labelled)
         else torch.zeros(len(points))
     )
@@ -48,12 +60,6 @@ def choose(
         gains -= weights[nearer] @ (alike[nearer].clamp_(before, now) - before)
         covered[nearer] = now[:, 0]
     return candidates[chosen]
-
-
-def _doubt(probabilities: np.ndarray) -> np.ndarray:
-    """One less the margin between the two likeliest classes."""
-    second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
-    return 1 - first + second
 
 
 def most_like(embeddings: Tensor, examples: Tensor, others: Tensor) -> np.ndarray:

@@ -18,7 +18,7 @@ from evenmix.data.split import earlier_record
 from evenmix.data.stratify import TEST, in_turns
 from evenmix.errors import EvenmixError
 from evenmix.hardware import choose_hardware
-from evenmix.labelling.choosing import choose, most_like
+from evenmix.labelling.choosing import choose, doubt_in, most_like, places_of
 from evenmix.labelling.embeddings import Embedder
 from evenmix.labelling.learner import Learner
 from evenmix.labelling.progress import learning_curve
@@ -69,6 +69,7 @@ class Session:
         )
         # Random, and the same at each start.
         self._order = np.argsort(pictures.signatures.digests, kind="stable")
+        self._places = places_of(self._embeddings, self._order)
         self._is_tested = np.array([part == "test" for part in pictures.given_parts])
         if request.data.split_from and (record := earlier_record(pictures, request.data)).folds.max() < 0:
             self._is_tested |= record.parts == TEST
@@ -125,14 +126,12 @@ class Session:
         random = self._open_in_turns(state, by_draw[state.is_reserved[by_draw]], self.pictures.groups)
         wanted = min(wanted, len(random))
         candidates, learner = self._candidates(state, count - wanted), self._learner(state)
-        probabilities = learner.probabilities(self._embeddings)
-        chosen = choose(
-            self._embeddings,
-            candidates,
-            state.train,
-            None if probabilities is None else probabilities[candidates],
-            count - wanted,
-        )
+        doubts = np.ones(len(state.labels), np.float32)
+        if (probabilities := learner.probabilities(self._embeddings)) is not None:
+            doubts = doubt_in(
+                probabilities, np.bincount(state.labels[state.train], minlength=len(state.classes))
+            )
+        chosen = choose(self._places, doubts, candidates, state.train, count - wanted)
         cards = sorted(self._guessed(state, learner, chosen), key=lambda card: card.guess or "")
         return [*map(Card, random[: count - len(cards)].tolist()), *cards]
 
