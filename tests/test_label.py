@@ -2,6 +2,7 @@
 
 import errno
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -157,6 +158,7 @@ def test_next_makes_the_page_s_choice_and_takes_the_answers_in(truth, tmp_path, 
         write_csv(tmp_path / "next.csv", list(filled[0]), [row.values() for row in filled])
     command(*listing[:5], 0, *listing[6:])
     assert saved(tmp_path).items() <= truth.items() and len(saved(tmp_path)) == 40
+    assert len(rows(tmp_path / "next.csv")) == 20
     assert "table of labels" in refusal(capsys, *listing[:7], "labels.csv")
     shutil.copy("labels.csv", "mine.csv")
     assert "mine.csv" in refusal(capsys, *listing[:7], "mine.csv")
@@ -297,7 +299,7 @@ def test_in_a_browser_from_an_empty_table_to_a_model(truth, tmp_path, browser, n
     assert {
         name: label.replace(f"'{ODD}", "red") for name, label in saved(tmp_path).items() if label
     }.items() <= truth.items()
-    run = train("photos", tmp_path / "run", *FITTED, *printed.split()[2:])
+    run = train("photos", tmp_path / "run", *FITTED, *shlex.split(printed)[2:])
     assert metrics(run)["test"]["pictures"] == sum(
         row["picked"] == "random" for row in rows(tmp_path / "labels.csv")
     )

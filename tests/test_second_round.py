@@ -97,6 +97,13 @@ def test_a_camera_s_folder_is_no_class_and_a_class_keeps_one_spelling(months, tm
     assert len(found) == 37 and set(found.values()) == {"blue", "green"}
 
 
+def test_words_for_a_missing_label_are_no_classes_in_the_page_s_table_either(months):
+    text = "path,label,picked\nIMG_0000.png,blue,chosen\nIMG_0001.png,{},chosen\n"
+    assert labels_of("april", text.format("unsure")) == {"IMG_0000.png": "blue"}
+    with pytest.raises(EvenmixError, match=r"data\.keep=\[unknown\]"):
+        labels_of("april", text.format("unknown"))
+
+
 def test_a_list_of_roots_arrives_as_typed(months, tmp_path):
     assert settings("data.root=[march/,my photos (é), 007]").data.root == [
         str(tmp_path / "march"),
@@ -110,7 +117,10 @@ def test_a_list_of_roots_arrives_as_typed(months, tmp_path):
 def test_the_audit_takes_unlabelled_pictures(months, tmp_path):
     shutil.copy("april/IMG_0000.png", "april/IMG_0099.png")
     shutil.copy("march/blue/00.png", "april/IMG_0100.png")
-    for data, counts, copies in (["april"], {}, 1), (["march", "april"], {"blue": 15, "green": 15}, 2):
+    for data, counts, copies in (
+        (["april"], {}, 1),
+        (["data.root=[march,april]"], {"blue": 15, "green": 15}, 2),
+    ):
         command("audit", *data, "--group-similar", "false", "--output", "audit.json")
         found = json.loads((tmp_path / "audit.json").read_bytes())
         assert (found["class_counts"], found["unlabelled"], len(found["exact_duplicates"])) == (

@@ -49,12 +49,9 @@ class Run:
             return
         self._model_folder = model_folder(user_path(folder)).absolute()
 
-        from evenmix.hardware import choose_hardware  # only now, so that a mistake need not wait for torch
-        from evenmix.model.predictor import Predictor
-        from evenmix.model.saved import load_decision, load_model
+        from evenmix.model.saved import load_predictor  # only now, so that a mistake need not wait for torch
 
-        hardware, network = choose_hardware(device, precision), load_model(self._model_folder, backbone)
-        self.predictor = Predictor(network, hardware, decision=load_decision(self._model_folder))
+        self.predictor = load_predictor(self._model_folder, device, precision, backbone)
 
     def __repr__(self) -> str:
         return f"evenmix.load({str(self.folder)!r})"
@@ -110,18 +107,21 @@ class Run:
 
         `int8` makes it a quarter of the size, and `answer` puts the decision into it.
         """
-        from evenmix.inference.export import export_onnx, measure_file
+        from evenmix.inference.export import export_onnx
+        from evenmix.inference.file_score import measure_file
 
-        path, predictor = (
-            self.folder / File.ONNX if output is None else user_path(output),
-            self._in_torch("export"),
-        )
+        predictor = self._in_torch("export")
+        path = self.folder / File.ONNX if output is None else user_path(output)
         check_output(path, ".onnx")
         if predictor.decision.point.asked.has_target and not answer:
             logger.warning("This file leaves out the model's operating point. Add --answer to put it in.")
         decision = predictor.decision if answer else None
         export_onnx(predictor.network, decision, int8, path, weights_digest(self._model_folder))
-        quality = measure_file(path, self.folder) if int8 else "It gives the probabilities of the original."
+        quality = (
+            measure_file(path, self.folder, predictor)
+            if int8
+            else "It gives the probabilities of the original."
+        )
         logger.info(f"The ONNX model is in {path} ({path.stat().st_size / 1e6:.1f} MB). {quality}")
         return path
 

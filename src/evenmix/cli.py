@@ -56,11 +56,20 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     """Commands that read data take `data.KEY=VALUE` beside their flags, so that any advice can be followed."""
     if arguments[0] not in ("audit", "evaluate", "label"):
         return _parser().parse_args(arguments)
-    arguments = [one.removeprefix("data.root=") for one in arguments]
+    arguments = [place for one in arguments for place in _places(one)]
     sections = "data|model" if arguments[0] == "label" else "data"
     settings = [one for one in arguments if re.match(rf"({sections})\.[\w.]+=", one)]
     others = [one for one in arguments if one not in settings]
     return _parser().parse_args(others, argparse.Namespace(settings=settings))
+
+
+def _places(word: str) -> list[str]:
+    """`data.root=[a,b]` is `a b`."""
+    if not re.fullmatch(r"data\.root=\[.*\]", word) or user_path(word.partition("=")[2]).exists():
+        return [word.removeprefix("data.root=")]
+    from evenmix.config.quoting import read_names
+
+    return read_names(word.partition("=")[2])
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,10 +1,12 @@
 """What the user reads: numbers and names in words, the log, and progress bars."""
 
+import json
 import logging
 import re
 import shlex
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, Task, TextColumn, TimeRemainingColumn
@@ -112,3 +114,22 @@ def shell_word(text: str) -> str:
     if re.fullmatch(r"[\w=./:,+@-]+", text):
         return text
     return shlex.quote(text) if re.search(r'["$`!]|\\\\|\\$', text) else f'"{text}"'
+
+
+def as_typed(value: Any) -> str:
+    """A value as it is written in an override, with one spelling for equal numbers."""
+    if isinstance(value, list):
+        return f"[{','.join(map(as_typed, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{as_typed(item)}' for key, item in sorted(value.items()))}}}"
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)
+
+
+def typed_settings(section: str, options: object, usual: object) -> list[str]:
+    """The words of a command that sets what differs from the `usual` options."""
+    changed = {key: value for key, value in vars(options).items() if value != getattr(usual, key)}
+    return [
+        shell_word(without_secrets(f"{section}.{key}={as_typed(value)}")) for key, value in changed.items()
+    ]

@@ -2,8 +2,10 @@
 
 import csv
 import errno
+import io
 import os
 import re
+import sys
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -75,6 +77,12 @@ def stream_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[ob
     writer = csv.writer(stream)
     writer.writerow(map(escape, header))
     writer.writerows([escape(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
+def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(newline="")  # the CSV writer ends its own lines
+    stream_csv(sys.stdout, header, rows)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -130,7 +130,8 @@ def check_output(path: Path, suffix: str) -> None:
     # Naming a file is leave to replace it, but a table of labels is hours of work, and its name an easy slip.
     if suffix in (".csv", ".json") and path.is_file() and re.search(rb"[,;\t:].*\S", _start(path), re.DOTALL):
         require_ours(path, "output")
-        if _start(path).startswith(b"path,label,"):  # the user may have corrected these
+        if re.match(rb"(?i)[^\n]*,label(?:,|\r?\n)", _start(path, 2**16)):
+            # The user may have added or corrected these.
             raise EvenmixError(f"{path} holds labels. Choose another output, or delete it.")
 
 
@@ -142,9 +143,9 @@ def require_ours(path: Path, what: str) -> None:
         )
 
 
-def _start(path: Path) -> bytes:
+def _start(path: Path, length: int = 1024) -> bytes:
     with explaining_failure(f"replace {path}"), path.open("rb") as file:
-        return file.read(1024)
+        return file.read(length)
 
 
 def make_room(run: Path) -> None:

@@ -11,10 +11,9 @@ from evenmix.console import counted, listed
 from evenmix.data.groups.grouping import Grouping
 from evenmix.data.groups.partitions import count_groups
 from evenmix.data.groups.signatures import Signatures
-from evenmix.data.groups.stated import CHOSEN
+from evenmix.data.groups.stated import NAMED_GROUP
 from evenmix.data.shortcuts import find_shortcuts
-from evenmix.data.sources import reading
-from evenmix.data.sources.reading import NO_LABEL
+from evenmix.data.sources.reading import CHECKED, CHOSEN, NO_LABEL, RANDOM
 
 # A fifth of a smaller class is under five test groups, and even a perfect score on four
 # cannot show with 95% confidence that recall is above one half.
@@ -78,12 +77,12 @@ class Audit:
     def caveats(self) -> list[str]:
         """What must stand beside any score on these pictures."""
         caveats = []
-        if self.picks[reading.CHOSEN]:
+        if self.picks[CHOSEN]:
             caveats.append(
-                f"{counted(self.picks[reading.CHOSEN], 'picture')} chosen for labelling are a biased sample, so a run "
-                f"does not test on them. {self.picks[reading.RANDOM]:,} were drawn at random to give scores."
+                f"{counted(self.picks[CHOSEN], 'picture')} chosen for labelling are a biased sample, so a run "
+                f"does not test on them. {self.picks[RANDOM]:,} were drawn at random to give scores."
             )
-        if checked := self.picks[reading.CHECKED]:
+        if checked := self.picks[CHECKED]:
             caveats.append(
                 f"{counted(checked, 'label')} had a second look because a model doubted them. Where those are tested, "
                 "the score leans towards the model."
@@ -162,7 +161,7 @@ class Audit:
                 f"Groups of related pictures: {len(self.groups):,}, with {sum(map(len, self.groups)):,} pictures; "
                 f"the largest has {len(self.groups[0]):,}. A split keeps each in one part."
             )
-        if inferred := [source for source in self.sources if source != CHOSEN]:
+        if inferred := [source for source in self.sources if source != NAMED_GROUP]:
             notes.append(f"Pictures are grouped by {' and '.join(inferred)}. data.group=none turns that off.")
         if small := [f"{name} ({self.group_counts.get(name, 0)})" for name in self.small_classes]:
             in_groups = (

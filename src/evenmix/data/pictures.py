@@ -15,11 +15,11 @@ from xxhash import xxh3_128_hexdigest
 
 from evenmix.console import listed
 from evenmix.data.audit import NO_WEIGHTS, TURNED_OFF, Audit, audit_pictures
-from evenmix.data.groups import stated
 from evenmix.data.groups.appearance import find_appearances
 from evenmix.data.groups.grouping import group_pictures
 from evenmix.data.groups.partitions import count_groups
 from evenmix.data.groups.signatures import Signatures, concatenate_ids
+from evenmix.data.groups.stated import NAMED_GROUP, find_ids
 from evenmix.data.options import NO_GROUPS, DataOptions
 from evenmix.data.pixels.depth import Levels
 from evenmix.data.pixels.store import decode_files
@@ -132,13 +132,16 @@ def inspect_pictures(
     titled = zip([*branches, "Test set: "], listings, strict=False)
     description = ". ".join(title + listing.description for title, listing in titled)
     logger.info(description)
-    entries = _relabel(_entries(gathered), options, must_match=classes is None)
+    entries = _entries(gathered)
+    # Or the settings may name classes still to come.
+    is_final = all(entry.label != NO_LABEL for entry in entries)
+    entries = _relabel(entries, options, must_match=classes is None and is_final)
     untrained = {} if classes or pooled else _only_held_out(entries)
     entries = [entry for entry in entries if entry.label not in untrained]
     found = {entry.label for entry in entries}
     classes = _check_classes(found, classes)
 
-    if (unknown := options.descriptions.keys() - set(classes)) and NO_LABEL not in classes:
+    if (unknown := options.descriptions.keys() - set(classes)) and is_final:
         raise EvenmixError(
             f"data.descriptions names {min(unknown)!r}, but the classes are {listed(classes)}."
         )
@@ -149,9 +152,7 @@ def inspect_pictures(
 
     index_of = {name: index for index, name in enumerate(classes)}
     labels = np.array([index_of[entry.label] for entry in readable], np.int64)
-    ids = concatenate_ids(
-        [(stated.find_ids(one, options.group != NO_GROUPS), len(one.names)) for one in listings]
-    )
+    ids = concatenate_ids([(find_ids(one, options.group != NO_GROUPS), len(one.names)) for one in listings])
     signatures = Signatures(
         np.array(decoded.digests, "S32"),
         labels,
@@ -166,7 +167,7 @@ def inspect_pictures(
     names, parts = [entry.name for entry in readable], [entry.part for entry in readable]
     picked = [entry.picked for entry in readable]
     # The random share was drawn by the groups of all the photos. The labelled ones alone may suggest others.
-    is_inferred_anew = RANDOM in picked and stated.CHOSEN not in grouping.sources
+    is_inferred_anew = RANDOM in picked and NAMED_GROUP not in grouping.sources
     audit = audit_pictures(names, parts, classes, signatures, grouping, decoded.headers[:])
     why_only_copies = NO_WEIGHTS if options.group_similar else TURNED_OFF
     return PictureSet(

@@ -11,10 +11,10 @@ import numpy as np
 from evenmix.console import listed
 from evenmix.data.groups.copies import near_pairs
 from evenmix.data.groups.partitions import connect, count_groups, joined
-from evenmix.data.groups.stated import CHOSEN
+from evenmix.data.groups.stated import NAMED_GROUP
 from evenmix.data.options import USUAL_SPLIT, DataOptions
 from evenmix.data.pictures import PictureSet
-from evenmix.data.sources import reading
+from evenmix.data.sources.reading import CHOSEN, RANDOM
 from evenmix.data.split_record import Record, read_record
 from evenmix.data.stratify import (
     LEFT_OUT,
@@ -39,10 +39,17 @@ AUTO_FOLDS = 5
 
 
 def make_splits(
-    pictures: PictureSet, options: DataOptions, folds: int | Literal["auto"] | None, seed: int
+    pictures: PictureSet,
+    options: DataOptions,
+    folds: int | Literal["auto"] | None,
+    seed: int,
+    trains: bool = True,
 ) -> list[Split]:
     """One split, or one for each fold."""
     _require_two_classes(pictures)
+    if pictures.is_biased and not trains and tuple(options.split) == USUAL_SPLIT:
+        # Such labels are too dear for a part that decides nothing.
+        options = replace(options, split=[1.0, 0.0])
     if folds and options.split_from and not options.test:
         record = earlier_record(pictures, options)
         if (had := record.folds.max() + 1) and folds in ("auto", had):
@@ -223,9 +230,7 @@ def _earlier_folds(pictures: PictureSet, record: Record, options: DataOptions, s
     """New pictures train in every fold, but for those of a new class and those that were drawn at random."""
     assigned, labels, folds = record.folds, pictures.labels, record.folds.max() + 1
     is_new, picked = _new_pictures(record), np.array(pictures.picked or [None])
-    to_test = (~np.isin(labels, labels[~is_new]) & (picked != reading.CHOSEN)) | (
-        is_new & (picked == reading.RANDOM)
-    )
+    to_test = (~np.isin(labels, labels[~is_new]) & (picked != CHOSEN)) | (is_new & (picked == RANDOM))
     if to_test.any():
         assigned[to_test] = _assign(pictures, folds, seed)[to_test]
     return splits_of_folds(pictures, assigned, options.split, seed)
@@ -233,7 +238,7 @@ def _earlier_folds(pictures: PictureSet, record: Record, options: DataOptions, s
 
 def _lend_to_training(parts: np.ndarray, pictures: PictureSet) -> None:
     """A class that only the random share has met gives training its first group that holds nothing else."""
-    labels, groups, is_random = pictures.labels, pictures.groups, np.array(pictures.picked) == reading.RANDOM
+    labels, groups, is_random = pictures.labels, pictures.groups, np.array(pictures.picked) == RANDOM
     for label in np.setdiff1d(labels, labels[np.isin(parts, (OPEN, TRAIN))]):
         is_own = is_random & (labels == label)
         for group in np.setdiff1d(groups[is_own], groups[~is_own])[:1]:
@@ -320,7 +325,9 @@ def stored_splits(
         audit = replace(pictures.audit, why_only_copies=record.why_only_copies)  # weights come and go
         pictures = replace(pictures, groups=joined(record.groups), audit=audit)
     else:
-        audit = replace(pictures.audit, sources=[CHOSEN] * (CHOSEN in pictures.audit.sources), passed_over=[])
+        audit = replace(
+            pictures.audit, sources=[NAMED_GROUP] * (NAMED_GROUP in pictures.audit.sources), passed_over=[]
+        )
         groups = _groups_of_format_1(pictures)
         pictures = replace(pictures, groups=groups, certain_groups=groups, audit=audit)
     if (record.folds == UNTESTED).all():
@@ -338,5 +345,5 @@ def _groups_of_format_1(pictures: PictureSet) -> np.ndarray:
         members = copies == crowd
         if (np.bincount(labels[members], minlength=len(sizes)) / sizes).max() > 0.8:
             copies[members] = len(first) + files[members]
-    chosen = signatures.ids.get(CHOSEN, np.zeros(len(pictures), np.uint64))
+    chosen = signatures.ids.get(NAMED_GROUP, np.zeros(len(pictures), np.uint64))
     return joined(copies, np.where(chosen == 0, -1, np.unique(chosen, return_inverse=True)[1]))

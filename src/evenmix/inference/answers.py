@@ -105,7 +105,7 @@ def predict(
             else:
                 row, answer = next(rows)
                 answer = row.argmax() if always_answer else answer
-                # Which must not be hidden.
+                # An alarm is never turned into `unsure`.
                 is_alarm = not always_answer and predictor.normal not in (
                     None,
                     answer,

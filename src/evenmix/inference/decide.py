@@ -31,9 +31,9 @@ def decide(run: Path, normal: str | None, recall: Any, cost: Any) -> None:
     point = choose_point(asked, classes, description["prior"], decision.held_out)
     save_point(folder, point)
     page.unlink(missing_ok=True)
-    tested, describes = (
-        decision.held_out,
-        "These figures are of the held-out pictures on which the point was chosen. Check them with evenmix evaluate.",
+    tested = decision.held_out
+    describes = (
+        "These figures are of the pictures on which the point was chosen. Check them with evenmix evaluate."
     )
     if (run / File.TESTED).exists():
         with formats.reading(run / File.TESTED), np.load(run / File.TESTED) as stored:

@@ -1,7 +1,6 @@
 """Scoring a saved model on labelled pictures, with the report that a run has."""
 
 import logging
-import shlex
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from evenmix import formats
-from evenmix.console import public_form
+from evenmix.console import public_form, shell_word, typed_settings
 from evenmix.data.groups.grouping import seen_among
 from evenmix.data.groups.signatures import Signatures, read_signatures
 from evenmix.data.options import DataOptions
@@ -173,22 +172,9 @@ def _seen_in_training(
 
 
 def _command(run: Path, options: DataOptions, part: str | None, precision: str) -> str:
-    flags = [
-        ("part", part),
-        ("precision", precision not in ("32-true", "int8") and precision),
-        ("group-similar", not options.group_similar and "false"),
-        ("layout", options.layout != "auto" and options.layout),
-        *((key, getattr(options, key)) for key in ("pattern", "group", "pictures")),
-        *(("column", f"{role}={heading}") for role, heading in options.columns.items()),
-        *(("exclude", name) for name in options.exclude),
-    ]
-    settings = [
-        f"data.{key}={value}" for key in ("table", "unmarked", "labels") if (value := getattr(options, key))
-    ]
-    words = [
-        "evenmix",
-        "evaluate",
-        str(run),
-        *(public_form(one) if is_url(one) else one for one in options.roots),
-    ]
-    return shlex.join([*words, *settings, *(f"--{key}={value}" for key, value in flags if value)])
+    flags = {"part": part, "precision": precision not in ("32-true", "int8") and precision}
+    places = [str(run), *(public_form(one) if is_url(one) else one for one in options.roots)]
+    words = [*map(shell_word, places), *typed_settings("data", replace(options, root=None), DataOptions())]
+    return " ".join(
+        ["evenmix evaluate", *words, *(f"--{key}={value}" for key, value in flags.items() if value)]
+    )

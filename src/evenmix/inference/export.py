@@ -15,21 +15,14 @@ import torch
 from torch import Tensor, nn
 
 from evenmix import formats
-from evenmix.console import percent, percent_range
-from evenmix.data.options import DataOptions
-from evenmix.data.pictures import load_pictures
 from evenmix.errors import EvenmixError, require_extra
 from evenmix.files import write_bytes
 from evenmix.hardware import choose_hardware
 from evenmix.inference.portable import OnnxPredictor
-from evenmix.model.decision import Decision, Point
+from evenmix.model.decision import Decision
 from evenmix.model.network import Network
 from evenmix.model.predictor import Predictor
-from evenmix.results.decision import in_words, measure_point
-from evenmix.results.findings import Predictions
-from evenmix.results.metrics import score_pictures
 from evenmix.results.predictions import answer_names
-from evenmix.run_folder import File
 
 OPSET = 18
 TOLERANCE = 0.005  # on the logarithms of the probabilities
@@ -62,45 +55,6 @@ def export_onnx(network: Network, decision: Decision | None, int8: bool, output:
     original = Predictor(network, choose_hardware("cpu", "32"), decision=decision)
     _check(OnnxPredictor(output, model.SerializeToString()), original)
     write_bytes(output, _quantised(model) if int8 else model.SerializeToString())
-
-
-def measure_file(path: Path, run: Path) -> str:
-    """The file's own score on its run's test pictures, in words."""
-    unmeasured = (
-        f"Its score can differ from the original's: measure it with evenmix evaluate {path.name} NEW_PHOTOS."
-    )
-    if not (run / File.TESTED).exists():  # the model has learnt from them, or is alone
-        return unmeasured
-    predictor = OnnxPredictor(path)
-    table = DataOptions(
-        str(run / File.PREDICTIONS), size=predictor.size, levels=predictor.levels, group_similar=False
-    )
-    try:
-        with _quiet():
-            pictures = load_pictures(table, predictor.classes)
-    except EvenmixError:
-        return f"The test pictures are no longer where they were. {unmeasured}"
-    indices = np.arange(len(pictures))
-    test = Predictions(indices, *predictor.judge(pictures, indices))
-    scores = score_pictures(pictures, test, predictor.prior)
-    key = "accuracy" if scores["balanced_accuracy"] is None else "balanced_accuracy"
-    original = formats.FIRST.read(run / File.METRICS)["test"]
-    decided = []
-    if predictor.stored_point:
-        point = Point.from_plain(predictor.stored_point)
-        measured = measure_point(
-            point, pictures.classes, test.probabilities, test.answers, pictures.labels, pictures.groups
-        )
-        decided = [
-            f"It calls {percent(scores['unfamiliar'])} of them unfamiliar.",
-            *(in_words(measured) if measured else []),
-        ]
-    return (
-        f"On the run's {len(pictures):,} test pictures, the file's {key.replace('_', ' ')} is "
-        f"{percent(scores[key])}. The "
-        f"original's is {percent(original[key])} (95% interval "
-        f"{percent_range(original[f'{key}_interval'])}). {' '.join(decided)}"
-    )
 
 
 def _convert(network: Network, decision: Decision | None, weights: str) -> Any:

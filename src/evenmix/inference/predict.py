@@ -1,6 +1,5 @@
 """`evenmix predict`: predictions as lines to read, as CSV, and as folders of copies."""
 
-import io
 import logging
 import sys
 from collections import Counter
@@ -13,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 
 from evenmix.console import counted, listed, printable, progress_bar, shortened
 from evenmix.errors import EvenmixError
-from evenmix.files import stream_csv, user_path, write_csv
+from evenmix.files import print_csv, user_path, write_csv
 from evenmix.inference.answers import Prediction, check_threshold, list_sources, predict
 from evenmix.inference.class_folders import ClassFolders
 from evenmix.results.predictions import (
@@ -122,6 +121,4 @@ def _write(
     if output:
         write_csv(output, header, map(row, predictions))
     else:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(newline="")  # the CSV writer ends its own lines
-        stream_csv(sys.stdout, header, map(row, predictions))
+        print_csv(header, map(row, predictions))

@@ -1,16 +1,14 @@
 """`evenmix label --next`: the page's choice as a table, for those who label elsewhere."""
 
 import logging
-import sys
 from pathlib import Path
 
 from evenmix.console import counted
 from evenmix.data.sources.added_labels import AddedLabels
 from evenmix.data.sources.listed_picks import remember_picks
 from evenmix.data.sources.reading import CHOSEN, RANDOM, SKIPPED
-from evenmix.data.sources.strays import is_unlabelled
 from evenmix.errors import EvenmixError
-from evenmix.files import stream_csv, write_csv
+from evenmix.files import print_csv, write_csv
 from evenmix.labelling.request import Request
 from evenmix.labelling.session import Session
 from evenmix.labelling.table import HEADER, Mark
@@ -39,36 +37,43 @@ def list_next(request: Request, count: int, output: Path | None) -> None:
     session = Session(request)
     if earlier:
         _take_in(session, earlier)
+    if not count:
+        return
     cards, is_reserved = session.next_cards(count), session.state().is_reserved
-    start = output.parent if output else request.table.parent
-    rows = [
-        [session.table.path_of(picture, start), "", RANDOM if is_reserved[picture] else CHOSEN, guess or ""]
-        for picture, guess in cards
-    ]
-    for beside in {start, request.table.parent}:  # the paths may come back as listed, or as from the table
-        remember_picks(
-            request.table,
-            {
-                session.table.path_of(card.picture, beside): row[2]
-                for card, row in zip(cards, rows, strict=True)
-            },
-        )
-    if output:
+
+    def rows_from(start: Path) -> list[list[str]]:
+        return [
+            [
+                session.table.path_of(picture, start),
+                "",
+                RANDOM if is_reserved[picture] else CHOSEN,
+                guess or "",
+            ]
+            for picture, guess in cards
+        ]
+
+    rows = rows_from(output.parent if output else request.table.parent)
+    # The paths may come back as they were listed, or as from the table's folder.
+    remember_picks(request.table, {path: pick for path, _, pick, _ in rows + rows_from(request.table.parent)})
+    if not output:
+        print_csv([*HEADER, "guess"], rows)
+    else:
         write_csv(output, [*HEADER, "guess"], rows)
         logger.info(
-            f"{counted(len(rows), 'picture')} to label are in {output}. Fill in its column label, or "
-            "write unsure, and run this "
-            f"command again: it moves them to {request.table}."
+            f"{counted(len(rows), 'picture')} to label are in {output}. Fill in its column label, or write unsure. "
+            f"Then run this command again: it moves them to {request.table}."
         )
-    else:
-        stream_csv(sys.stdout, [*HEADER, "guess"], rows)
 
 
 def _take_in(session: Session, filled: AddedLabels) -> None:
     with session.table.current() as marks:
-        changes, classes = {}, session.state().classes
-        for picture, label, row in zip(
-            filled.match(session.table.files), filled.labels, filled.table.rows, strict=True
+        changes = {}
+        for picture, label, written, row in zip(
+            filled.match(session.table.files),
+            filled.labels,
+            filled.as_written,
+            filled.table.rows,
+            strict=True,
         ):
             old = marks.get(-1 if picture is None else picture, Mark("", ""))
             if label and (picture is None or old.label not in ("", label)):
@@ -79,7 +84,7 @@ def _take_in(session: Session, filled: AddedLabels) -> None:
                     f"{row.name}, in row {row.line} of {filled.path}, {reason}. Correct that, or delete the row."
                 )
             new = Mark(label or old.label, row.picked or old.picked)
-            if is_unlabelled(label, classes):
+            if written and not label:
                 new = Mark(old.label, old.picked if old.label else SKIPPED)
             if picture is not None and new != old and (new.label or new.picked == SKIPPED):
                 changes[picture] = new

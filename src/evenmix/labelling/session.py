@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,8 +12,9 @@ import torch
 from evenmix.data.groups.grouping import group_pictures
 from evenmix.data.pictures import inspect_pictures
 from evenmix.data.sources.gather import data_places
-from evenmix.data.sources.naming import folded, spelling
+from evenmix.data.sources.naming import folded
 from evenmix.data.sources.reading import CHECKED, CHOSEN, NO_LABEL, RANDOM, SKIPPED
+from evenmix.data.sources.strays import keeps, may_mean_no_label
 from evenmix.data.split import earlier_record
 from evenmix.data.stratify import TEST, in_turns
 from evenmix.errors import EvenmixError
@@ -23,27 +24,15 @@ from evenmix.labelling.embeddings import Embedder
 from evenmix.labelling.learner import Learner
 from evenmix.labelling.progress import learning_curve
 from evenmix.labelling.request import Request, class_name
+from evenmix.labelling.state import RANDOM_SHARE, State, drawing_order, state_of
 from evenmix.labelling.table import LabelTable, Mark
 
-RANDOM_SHARE = 0.2  # of the groups, and of the pictures shown
 MAX_EXAMPLES = 200  # of a class, and of the others, that "more like this" measures against
 
 
 class Card(NamedTuple):
     picture: int
     guess: str | None = None  # never for a picture of the random share
-
-
-@dataclass(frozen=True, eq=False)
-class State:
-    """The labels at one moment. Each array is [pictures]."""
-
-    classes: list[str]
-    labels: np.ndarray  # into `classes`; -1 for none
-    is_open: np.ndarray  # neither labelled nor skipped
-    is_reserved: np.ndarray  # for the random share, with all of its group
-    picked: np.ndarray
-    train: np.ndarray  # the pictures that the head learns from, in the order of labelling
 
 
 class Session:
@@ -59,6 +48,7 @@ class Session:
         )
         self.table = LabelTable(request.table, pictures, roots, request.data)
         self._named, self._descriptions = list(request.classes), request.data.descriptions
+        self._keep = request.data.keep
         self._embedder = Embedder(request.model, request.data.size, hardware)
         self._embeddings = self._embedder.of_pictures(pictures)
         # A patient or a folder may be one group, and still hold many pictures that are worth a label.
@@ -67,63 +57,24 @@ class Session:
             if pictures.audit.sources
             else pictures.groups
         )
-        # Random, and the same at each start.
-        self._order = np.argsort(pictures.signatures.digests, kind="stable")
+        self._order = drawing_order(pictures)
         self._places = places_of(self._embeddings, self._order)
         self._is_tested = np.array([part == "test" for part in pictures.given_parts])
         if request.data.split_from and (record := earlier_record(pictures, request.data)).folds.max() < 0:
             self._is_tested |= record.parts == TEST
         self._confirmed: set[int] = set()  # labels that the user has looked at twice
-        # A large group would come early in `_order`, so each takes its turn from other digits of its digest.
-        groups, first = np.unique(pictures.groups[self._order], return_index=True)
-        self._draws = groups[np.argsort([pictures.digests[one][16:] for one in self._order[first]])]
         self._fit = lru_cache(maxsize=32)(self._fit_anew)
 
     def state(self) -> State:
-        marks, own, groups = self.table.marks, self.pictures.classes, self.pictures.groups
-        marked = np.fromiter(marks, np.int64, len(marks))
-        is_own = np.ones(len(groups), bool)
-        is_own[marked[[bool(mark.label) for mark in marks.values()]]] = False
-        used = {mark.label for mark in marks.values()} | {
-            own[one] for one in np.unique(self.pictures.labels[is_own])
-        }
-        spelt = {spelling(name): name for name in sorted(used - {NO_LABEL})}  # as the data has them
-        classes = [*({spelling(name): name for name in self._named} | spelt).values()]
-        place = {spelling(name): number for number, name in enumerate(classes)}
-        number = {name: place[spelling(name)] for name in used - {NO_LABEL}}
-        labels, picked = (
-            np.array([number.get(name, -1) for name in own])[self.pictures.labels],
-            np.full(len(groups), "", "U7"),
-        )
-        labels[marked] = np.where(
-            is_own[marked], labels[marked], [number.get(mark.label, -1) for mark in marks.values()]
-        )
-        picked[marked] = [mark.picked for mark in marks.values()]
-
-        is_reserved = np.zeros(len(self._draws), bool)
-        is_reserved[self._draws[: round(RANDOM_SHARE * len(self._draws))]] = True
-        is_reserved[groups[(labels >= 0) & (picked != RANDOM)]] = False
-        is_reserved[groups[picked == RANDOM]] = True
-        in_order = np.concatenate(
-            [self._order[picked[self._order] != CHOSEN], marked[picked[marked] == CHOSEN]]
-        )
-        train = in_order[((labels >= 0) & ~is_reserved[groups] & ~self._is_tested)[in_order]]
-        return State(classes, labels, (labels < 0) & (picked != SKIPPED), is_reserved[groups], picked, train)
+        return state_of(self.pictures, self.table.marks, self._named, self._order, self._is_tested)
 
     def next_cards(self, count: int) -> list[Card]:
         """Those drawn at random, then the chosen ones, sorted by their guess."""
         state = self.state()
-        drawn, shown = (
-            ((state.picked == RANDOM) & ~state.is_open).sum(),
-            np.isin(state.picked, (RANDOM, CHOSEN)).sum(),
-        )
-        wanted = int(
-            np.clip(round(RANDOM_SHARE * (shown + count)) - drawn, 0, math.ceil(2 * RANDOM_SHARE * count))
-        )
-        by_draw = self._order[
-            np.argsort(np.argsort(self._draws)[self.pictures.groups[self._order]], kind="stable")
-        ]
-        random = self._open_in_turns(state, by_draw[state.is_reserved[by_draw]], self.pictures.groups)
+        drawn = ((state.picked == RANDOM) & ~state.is_open).sum()
+        due = round(RANDOM_SHARE * (np.isin(state.picked, (RANDOM, CHOSEN)).sum() + count)) - drawn
+        wanted = int(np.clip(due, 0, math.ceil(2 * RANDOM_SHARE * count)))
+        random = self._open_in_turns(state, self._order[state.is_reserved[self._order]], self.pictures.groups)
         wanted = min(wanted, len(random))
         candidates, learner = self._candidates(state, count - wanted), self._learner(state)
         doubts = np.ones(len(state.labels), np.float32)
@@ -217,6 +168,10 @@ class Session:
     def _new_name(self, typed: str, taken: Sequence[str]) -> str:
         if not (name := class_name(typed)) or folded(name) in map(folded, taken):
             raise EvenmixError(f"There is a class {name} already." if name else "Type a name for the class.")
+        if may_mean_no_label(name) and not keeps(self._keep, name):
+            raise EvenmixError(
+                f"Training would take {name} for a missing label. Skip such pictures, or choose another name."
+            )
         return name
 
     def _candidates(self, state: State, count: int) -> np.ndarray:

@@ -50,12 +50,8 @@ class Predictor:
     def __init__(
         self, network: Network, hardware: Hardware, cached: bool = False, decision: Decision | None = None
     ) -> None:
-        self.network, self.hardware, self.cached, self.decision = (
-            network,
-            hardware,
-            cached,
-            decision or Decision(),
-        )
+        self.network, self.hardware, self.cached = network, hardware, cached
+        self.decision = decision or Decision()
         self.size, self.levels = network.blueprint.size, network.blueprint.levels
         self._backbones = [FrozenBackbone(part, hardware) for part in network.parts]
         self.batch_size = min(frozen.batch_size for frozen in self._backbones)

@@ -14,9 +14,11 @@ from evenmix import formats
 from evenmix.backbones.zoo import without_initialising
 from evenmix.errors import EvenmixError
 from evenmix.files import write_bytes
+from evenmix.hardware import choose_hardware
 from evenmix.model.decision import Decision, HeldOut, Point
 from evenmix.model.familiarity import Familiarity
 from evenmix.model.network import Blueprint, Network
+from evenmix.model.predictor import Predictor
 from evenmix.run_folder import File
 
 
@@ -42,6 +44,13 @@ def save_model(network: Network, folder: Path, decision: Decision | None = None)
     formats.MODEL.write(
         folder / File.DESCRIPTION, description | {"weights_xxh3_128": xxh3_128_hexdigest(weights)}
     )
+
+
+def load_predictor(
+    folder: Path, device: str = "auto", precision: str = "32", backbone: nn.Module | None = None
+) -> Predictor:
+    hardware = choose_hardware(device, precision)
+    return Predictor(load_model(folder, backbone), hardware, decision=load_decision(folder))
 
 
 def load_decision(folder: Path) -> Decision:

@@ -56,10 +56,10 @@ class Fitter:
     loggers: list[Logger]
     _shared: Predictor | None = None  # backbones that are not trained serve every fold
 
-    def fit(self, split: Split, name: str = "", tested: Sequence[Lesson] = ()) -> Fitted:
+    def fit(self, split: Split, name: str = "", lessons: Sequence[Lesson] = ()) -> Fitted:
         """Training goes on from the checkpoint `name`, if that exists.
 
-        A model without a validation part follows the `tested` ones: in where it stops, in its temperature, in
+        A model without a validation part follows the `lessons`: in where it stops, in its temperature, in
         the widening of what is familiar, and in the held-out pictures for its operating point.
         """
         config, pictures, counts = self.config, self.pictures, np.bincount(self.pictures.labels[split.train])
@@ -69,19 +69,19 @@ class Fitter:
         predictor, out_of_fold = self._untrained(config.model.head, prior, split.train)
         network, training = predictor.network, Training()
         if config.trains:
-            stop_at = median(one.kept_share for one, _, _ in tested) if tested else 1.0
+            stop_at = median(one.training.kept_share for one in lessons) if lessons else 1.0
             training = train(
                 config, network, (pictures, split), self.hardware, self.folder, name, self.loggers, stop_at
             )
-            if tested and training.steps:
+            if lessons and training.steps:
                 network.apply_temperature(
-                    median([one.temperature for one, _, _ in tested if one.kept_step] or [1.0])
+                    median([one.training.temperature for one in lessons if one.training.kept_step] or [1.0])
                 )
             predictor = Predictor(network.cpu().eval(), self.hardware)
 
         # The decision. Trained backbones have seen every training picture, so only validation is held out from them.
         is_trained = training.steps > 0 and training.kept_step != 0
-        widenings = [one.widening for one in tested if one.widening]
+        widenings = [one.widening for one in lessons if one.widening]
         predictor, strangeness, widening = decide_familiarity(
             predictor, pictures, split, is_trained, config.seed, median(widenings) if widenings else None
         )
@@ -91,7 +91,7 @@ class Fitter:
         )
         if out_of_fold and not is_trained:
             held_out = self._held_out(split.train, out_of_fold.probabilities, strangeness)
-        elif not validated and (earlier := [one.validated for one in tested if one.validated]):
+        elif not validated and (earlier := [one.validated for one in lessons if one.validated]):
             held_out = HeldOut(*map(np.concatenate, zip(*earlier, strict=True)))
         point = choose_point(config.decision, pictures.classes, prior.tolist(), held_out)
         predictor = predictor.but(decision=replace(predictor.decision, point=point, held_out=held_out))

@@ -15,7 +15,6 @@ from evenmix.config.schema import Config
 from evenmix.console import console
 from evenmix.data.batch import BatchMaker
 from evenmix.data.groups.signatures import write_signatures
-from evenmix.data.options import USUAL_SPLIT
 from evenmix.data.pictures import PictureSet, load_pictures
 from evenmix.data.split import make_splits, stored_splits
 from evenmix.data.split_record import write_split
@@ -31,7 +30,7 @@ from evenmix.results.predictions import write_predictions
 from evenmix.results.report import write_results
 from evenmix.results.summary import show_counts
 from evenmix.run_folder import File, checkpoint_path, checkpoints, write_roots
-from evenmix.training.fitter import NONE, Fitted, Fitter
+from evenmix.training.fitter import NONE, Fitted, Fitter, Lesson
 from evenmix.training.loggers import Loggers
 from evenmix.training.trainer import own_callbacks, own_transform
 
@@ -46,30 +45,23 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
     is_writer = not is_shared or torch.distributed.get_rank() == 0
     hardware = choose_hardware(config.trainer.accelerator, config.trainer.precision, card)
     hardware = replace(hardware, is_shared=is_shared)
-    # A mistake in these need not wait for the pictures.
-    loggers, _, _ = Loggers(config, folder, is_writer), own_callbacks(config), own_transform(config)
+    loggers = Loggers(config, folder, is_writer)
+    for make in (own_callbacks, own_transform):  # a mistake in these need not wait for the pictures
+        make(config)
 
     # Find, decode, group and split. A resumed run keeps the split that it stored.
     pictures = load_pictures(config.data, weights=config.model.weights, pooled=isinstance(config.folds, int))
     if is_resumed := (folder / File.DATA_DIGEST).exists() and (folder / File.SPLIT_RECORD).exists():
         pictures, splits = stored_splits(folder, pictures, config.data.split, config.seed)
     else:
-        is_val_idle = pictures.is_biased and not config.trains and tuple(config.data.split) == USUAL_SPLIT
-        data = replace(config.data, split=[1.0, 0.0]) if is_val_idle else config.data  # such labels are dear
-        splits = make_splits(pictures, data, config.folds, config.seed)
+        splits = make_splits(pictures, config.data, config.folds, config.seed, config.trains)
     config, whole = replace(config, folds=len(splits) if len(splits) > 1 else None), splits[0]
     if config.folds:
         if not config.trains:  # a fitted head needs no validation part
             splits = [Split(np.union1d(fold.train, fold.val), NONE, fold.test) for fold in splits]
         whole = Split(np.arange(len(pictures)), NONE, np.sort(np.concatenate([fold.test for fold in splits])))
         logger.info(f"These are the parts of the first of {config.folds} folds:")
-    if config.trains and not len(splits[0].val) and (config.optim.patience or config.decision.has_target):
-        needy = "optim.patience" if config.optim.patience else "With epochs, choosing the decision's point"
-        raise EvenmixError(f"{needy} needs a validation part. Raise the second fraction of data.split.")
-    config.decision.check_classes(pictures.classes)
-    # Rather than after the epochs.
-    for split in splits if config.trains and config.decision.has_target else ():
-        require_both_kinds(config.decision, pictures.classes, pictures.labels[split.val])
+    _check_before_training(config, pictures, splits)
     _keep_split(folder, pictures, splits, is_resumed, is_writer)
     show_counts(*_counts(config, pictures, splits[0]).values())
     logger.info("Device: {device} ({name}), precision {precision}.".format_map(hardware.describe()))
@@ -77,26 +69,14 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
     with loggers:
         # Fit and test a model for each split.
         fitter = Fitter(config, pictures, hardware, folder, loggers.all)
-        probabilities = np.empty((len(pictures), len(pictures.classes)), np.float32)
-        answers, lessons, selection_scores = np.empty(len(pictures), np.int64), [], []
-        for number, split in enumerate(splits, 1):
-            if config.folds:
-                logger.info(f"Fold {number} of {config.folds}.")
-            tested = fitter.fit(split, f"fold-{number}" if config.folds else "before-refit" * config.refit)
-            probabilities[split.test], answers[split.test], _ = fitter.test(tested, split.test)
-            lessons.append(tested.lesson)
-            if unseen := tested.val or (None if config.trains else tested.out_of_fold):
-                selection_scores.append(
-                    _aimed_score(score_pictures(pictures, unseen, tested.predictor.prior), config.aim)
-                )
-        test = Predictions(whole.test, probabilities[whole.test], answers[whole.test])
+        tested, test, lessons, selection_score = _fit_and_test(fitter, splits, whole.test)
 
         # Save that model, or one that is made the same way from all the pictures.
         saved, learnt_from = tested, whole.train
         if config.folds or config.refit:
             logger.info("Making the saved model from all the pictures.")
             learnt_from = np.unique(np.concatenate(list(vars(whole).values())))
-            saved = fitter.fit(Split(learnt_from, NONE, NONE), tested=lessons)
+            saved = fitter.fit(Split(learnt_from, NONE, NONE), lessons=lessons)
         if is_writer:
             write_predictions(folder / File.PREDICTIONS, pictures, test)
             save_model(saved.predictor.network, folder / File.MODEL, saved.predictor.decision)
@@ -110,7 +90,7 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
             return
         metrics = _metrics(config, pictures, whole, splits, test, shown) | {
             "val": shown.val and score_pictures(pictures, shown.val, shown.predictor.prior),
-            "selection_score": fmean(selection_scores) if selection_scores else None,
+            "selection_score": selection_score,
             "command": command,
         }
         mixed = _mixed_samples(config, pictures, whole.train)
@@ -129,6 +109,43 @@ def run(config: Config, folder: Path, command: str, started: float, card: int) -
         if checkpoint != checkpoint_path(folder) or config.checkpoint.keep is False:
             checkpoint.unlink()
     console.print(f"\nResults: {folder}\nOpen {folder / File.REPORT} for the whole picture.")
+
+
+def _check_before_training(config: Config, pictures: PictureSet, splits: list[Split]) -> None:
+    config.decision.check_classes(pictures.classes)
+    if not config.trains:
+        return
+    if not len(splits[0].val) and (config.optim.patience or config.decision.has_target):
+        needy = "optim.patience" if config.optim.patience else "With epochs, choosing the decision's point"
+        raise EvenmixError(f"{needy} needs a validation part. Raise the second fraction of data.split.")
+    if config.decision.has_target:
+        for split in splits:
+            require_both_kinds(config.decision, pictures.classes, pictures.labels[split.val])
+
+
+def _fit_and_test(
+    fitter: Fitter, splits: list[Split], test: np.ndarray
+) -> tuple[Fitted, Predictions, list[Lesson], float | None]:
+    """The last split's model, the predictions and lessons of all, and the score that a tuner may use."""
+    config, pictures = fitter.config, fitter.pictures
+    probabilities = np.empty((len(pictures), len(pictures.classes)), np.float32)
+    answers, lessons, scores = np.empty(len(pictures), np.int64), [], []
+    for number, split in enumerate(splits, 1):
+        name = "before-refit" if config.refit else ""
+        if config.folds:
+            name = f"fold-{number}"
+            logger.info(f"Fold {number} of {config.folds}.")
+        fitted = fitter.fit(split, name)
+        probabilities[split.test], answers[split.test], _ = fitter.test(fitted, split.test)
+        lessons.append(fitted.lesson)
+        if unseen := fitted.val or (None if config.trains else fitted.out_of_fold):
+            scores.append(_aimed_score(score_pictures(pictures, unseen, fitted.predictor.prior), config.aim))
+    return (
+        fitted,
+        Predictions(test, probabilities[test], answers[test]),
+        lessons,
+        fmean(scores) if scores else None,
+    )
 
 
 def _keep_for_later(
@@ -152,9 +169,9 @@ def _keep_for_later(
     if test and len(test.indices):
         test = test.truest(np.isin(pictures.groups[test.indices], pictures.groups[train]))
         rows, is_unfamiliar = test.indices, test.answers == len(pictures.classes)
-        tested = HeldOut(test.probabilities, pictures.labels[rows], pictures.groups[rows], is_unfamiliar)
+        held_out = HeldOut(test.probabilities, pictures.labels[rows], pictures.groups[rows], is_unfamiliar)
         with whole_file(folder / File.TESTED) as scratch:
-            np.savez(scratch, format=formats.FIRST.number, **tested._asdict())
+            np.savez(scratch, format=formats.FIRST.number, **held_out._asdict())
 
 
 def _keep_split(

@@ -3,6 +3,7 @@
 import json
 import logging
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -16,14 +17,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from xxhash import xxh3_64_hexdigest
 
-from evenmix.console import latest_task, printable, shell_word, without_secrets
-from evenmix.data.options import DataOptions
+from evenmix.console import latest_task, printable
 from evenmix.data.pixels.decode import open_picture
 from evenmix.data.sources.reading import PICKS, RANDOM
 from evenmix.labelling.request import Request
 from evenmix.labelling.session import Card, Session, State
 from evenmix.labelling.table import Mark
-from evenmix.results.compare.runs import as_typed
 from evenmix.results.pages import as_jpeg
 from evenmix.web.server import listen, make_app, run_server
 
@@ -54,15 +53,9 @@ class Desk:
         self.ids = [xxh3_64_hexdigest(ascii(path).encode()) for path in self.session.table.files.paths]
         self._pictures = {one: picture for picture, one in enumerate(self.ids)}
         self._writing, self._thinking = threading.Lock(), threading.Lock()  # so a key never waits for a fit
-        usual = vars(DataOptions())
-        settings = [
-            without_secrets(f"data.{key}={as_typed(value)}")
-            for key, value in vars(request.data).items()
-            if value != usual[key]
-        ]
-        self.command = printable(" ".join(["evenmix train", *map(shell_word, settings)]))
+        self.command = printable(request.training_command)
 
-    def summary(self, _: Any = None) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         state = self.session.state()
         counts = np.bincount(state.labels + 1, minlength=len(state.classes) + 1).tolist()
         return {
@@ -160,6 +153,7 @@ def labelling_app(ready: "Future[Desk]", host: str) -> Starlette:
             try:
                 return JSONResponse(await run_in_threadpool(method, ready.result(), json.loads(body or "{}")))
             except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+                logger.warning(f"{path} failed:\n{traceback.format_exc()}")  # it may be a fault of ours
                 raise HTTPException(
                     400, f"The request is not one of the page's ({error!r}). Reload it."
                 ) from error

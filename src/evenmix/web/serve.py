@@ -1,8 +1,6 @@
 """`evenmix serve`: a page to try a model on, and POST /predict."""
 
-import asyncio
 import io
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -21,9 +19,8 @@ from evenmix import formats
 from evenmix.console import printable
 from evenmix.data.pixels.decode import UnreadablePicture, count_pixels, read_picture
 from evenmix.errors import EvenmixError
-from evenmix.hardware import choose_hardware
 from evenmix.model.predictor import Predictor
-from evenmix.model.saved import load_decision, load_model
+from evenmix.model.saved import load_predictor
 from evenmix.results.pages import THUMBNAIL_SIDE, as_jpeg, embed_picture
 from evenmix.results.predictions import answer_names, confidence_in
 from evenmix.run_folder import File, model_folder
@@ -35,20 +32,12 @@ NEAREST = 4
 
 def serve(run: Path, host: str, port: int, device: str, precision: str) -> None:
     folder, listener = model_folder(run), listen(host, port)
-    predictor = Predictor(
-        load_model(folder), choose_hardware(device, precision), decision=load_decision(folder)
-    )
-    run_server(prediction_app(predictor, run, host), listener)
+    run_server(prediction_app(load_predictor(folder, device, precision), run, host), listener)
 
 
 def prediction_app(predictor: Predictor, run: Path, host: str) -> Starlette:
-    neighbours, names, normal = (
-        _Neighbours(run, predictor),
-        answer_names(predictor.classes),
-        predictor.normal,
-    )
-    worker = ThreadPoolExecutor(1)  # one picture at a time keeps memory steady, and the model uses every core
-    worker.submit(predictor.explain, np.zeros((1, predictor.size, predictor.size, 3), np.uint8)).result()
+    neighbours, names = _Neighbours(run, predictor), answer_names(predictor.classes)
+    predictor.explain(np.zeros((1, predictor.size, predictor.size, 3), np.uint8))  # the first call is slow
 
     def answer(upload: IO[bytes]) -> dict[str, Any]:
         stream = io.BytesIO(upload.read())  # tifffile cannot open a spooled file, which has no name
@@ -66,7 +55,7 @@ def prediction_app(predictor: Predictor, run: Path, host: str) -> Starlette:
         return {
             "predicted": names[chosen],
             "unfamiliar": bool(chosen == len(predictor.classes)),
-            "alarm": None if normal is None else bool(chosen != normal),
+            "alarm": None if predictor.normal is None else bool(chosen != predictor.normal),
             "confidence": confidence_in(probabilities, chosen),
             "probabilities": dict(zip(predictor.classes, probabilities.tolist(), strict=True)),
             "picture": embed_picture(pixels),
@@ -78,7 +67,8 @@ def prediction_app(predictor: Predictor, run: Path, host: str) -> Starlette:
         async with request.form(max_files=1, max_fields=8) as form:
             if not isinstance(upload := form.get("file"), UploadFile):
                 raise EvenmixError("Send the picture as a file in the form field `file`.")
-            found = await asyncio.get_running_loop().run_in_executor(worker, answer, upload.file)
+            # The model uses every core, and is a quarter slower in another thread. So requests wait their turn.
+            found = answer(upload.file)
         return JSONResponse({"path": (upload.filename or "").encode(errors="replace").decode(), **found})
 
     def training_picture(request: Request) -> Response:

@@ -74,11 +74,7 @@ def run_server(app: Starlette, listener: socket.socket) -> None:
 
 
 def _refusal(request: Request, error: Exception) -> Response:
-    is_http = isinstance(error, HTTPException)
-    return JSONResponse(
-        {"error": getattr(error, "detail", str(error))},
-        getattr(error, "status_code", 400) if is_http else 400,
-    )
+    return JSONResponse({"error": getattr(error, "detail", str(error))}, getattr(error, "status_code", 400))
 
 
 class _Guard:

@@ -14,7 +14,7 @@ from evenmix.data.sources.naming import HOLDER, NUMBERED_UNIT, SUBJECT, UNIT, fo
 from evenmix.data.sources.reading import Listing
 from evenmix.data.sources.scan import picture_stem
 
-CHOSEN = "data.group"  # the source that the user named, or a column headed "group"
+NAMED_GROUP = "data.group"  # the source that the user named, or a column headed "group"
 SEVERAL = 3  # groups in the typical class
 MANY = 5  # the same, for folders and columns whose names do not say that they are ids
 
@@ -37,7 +37,7 @@ _FRAME = re.compile(
 
 def find_ids(listing: Listing, infer: bool) -> dict[str, np.ndarray]:
     """For each source, as messages name it, a number per picture that related ones share, or 0."""
-    found: dict[str, Iterable[Hashable]] = {CHOSEN: listing.groups}
+    found: dict[str, Iterable[Hashable]] = {NAMED_GROUP: listing.groups}
     if infer and listing.names and not any(listing.groups):
         found |= {**_columns(listing), "their folders": _folders(listing), **_names(listing)}
     numbers = {
@@ -54,10 +54,10 @@ def choose_ids(ids: Mapping[str, np.ndarray], labels: np.ndarray) -> tuple[np.nd
     pairs, used, passed_over = np.empty((0, 2), np.int64), [], []
     links = {source: equal_pairs(numbers) for source, numbers in ids.items()}
     # The finest first.
-    for source in sorted(links, key=lambda source: (source != CHOSEN, len(links[source]))):
+    for source in sorted(links, key=lambda source: (source != NAMED_GROUP, len(links[source]))):
         if len(links[source]):
             joined = np.concatenate([pairs, links[source]])
-            if source == CHOSEN or _keeps_several(connect(len(labels), joined), labels):
+            if source == NAMED_GROUP or _keeps_several(connect(len(labels), joined), labels):
                 pairs = joined
                 used.append(source)
             else:

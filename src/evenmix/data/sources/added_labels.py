@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import dropwhile
+from itertools import chain, dropwhile
 from pathlib import Path
 
 from evenmix.console import listed, public_form
@@ -18,7 +18,7 @@ from evenmix.data.sources.listed_picks import restore_picks
 from evenmix.data.sources.matching import path_key
 from evenmix.data.sources.naming import usual_spellings
 from evenmix.data.sources.reading import NO_LABEL
-from evenmix.data.sources.strays import is_unlabelled
+from evenmix.data.sources.strays import ask_about_doubtful, is_unlabelled
 from evenmix.errors import EvenmixError
 
 
@@ -28,6 +28,7 @@ class AddedLabels:
     table: Table
     heading: str  # of the labels
     labels: list[str]  # for each row
+    as_written: list[str]  # also where that says "no label"
 
     @classmethod
     def read(cls, path: Path, options: DataOptions) -> "AddedLabels":
@@ -37,7 +38,7 @@ class AddedLabels:
         sheets = read_sheets(path).values()
         tables = [one for lines in sheets if (one := read_table(path.name, lines, plain)) and one.labels]
         if not sheets:
-            return cls(path, Table(path.name, []), "label", [])
+            return cls(path, Table(path.name, []), "label", [], [])
         if not tables or tables[1:] or (len(tables[0].labels) > 1 and "label" not in tables[0].labels):
             raise EvenmixError(
                 f"Cannot tell which sheet and columns of {path} hold the file and the label. Keep one sheet, and "
@@ -48,15 +49,11 @@ class AddedLabels:
         labels, _, problem = table.labels[heading]
         if problem:
             raise EvenmixError(problem)
-        counts = Counter(labels)
-        meant = (
-            {}
-            if table.is_from_page
-            else {one: NO_LABEL for one in counts if is_unlabelled(one, options.keep)}
-        )
-        meant = usual_spellings(counts) | meant
+        counts, named = Counter(labels), [*options.keep, *options.exclude, *chain(*options.merge.values())]
+        ask_about_doubtful(counts, named)
+        meant = usual_spellings(counts) | {one: NO_LABEL for one in counts if is_unlabelled(one, named)}
         restore_picks(table, path)
-        return cls(path, table, heading, [meant.get(label, label) for label in labels])
+        return cls(path, table, heading, [meant.get(label, label) for label in labels], labels)
 
     def match(self, files: "Files") -> list[int | None]:
         """For each row, the position of its picture in `files`."""

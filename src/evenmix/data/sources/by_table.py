@@ -187,7 +187,6 @@ def _reading(members: list[tuple[_Matched, str]], folder: PictureFolder) -> Read
     first_rows: dict[str, tuple[int, Entry]] = {}
     missing, unlabelled, repeated = [], [], []
     for (table, name, part, paths), heading in members:
-        reading.are_classes |= "picked" in table.places and table.is_from_page
         cells, evidence, problem = table.labels[heading]
         reading.evidence, reading.problem = max(reading.evidence, evidence), reading.problem or problem
         for row, label, path in zip(table.rows, cells, paths, strict=True):

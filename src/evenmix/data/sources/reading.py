@@ -128,3 +128,7 @@ class Listing:
         return cls(
             reading.root, names, labels, parts, groups, ids, picked, clean("; ".join([found, *reading.notes]))
         )
+
+
+def classes_of(listings: Sequence[Listing]) -> set[str]:
+    return set().union(*(one.labels for one in listings)) - {NO_LABEL}

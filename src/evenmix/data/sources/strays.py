@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -81,19 +81,25 @@ def settle_labels(reading: Reading, keep: Collection[str], named: Collection[str
             f"pictures without a label yet ({to_keep(sorted(none))} makes a class of them), left out", names
         )
         reading.entries = [entry for entry in reading.entries if entry.label not in none]
-    if doubtful := [
-        one for one in reading.counts if _is_doubtful(one, reading.counts) and not keeps([*keep, *named], one)
-    ]:
-        raise EvenmixError(
-            f"{listed(doubtful)} ({sum(map(reading.counts.__getitem__, doubtful)):,} pictures) may be a class, or mean "
-            f"that the label is missing. For a class, set {to_keep(doubtful)}. Otherwise set "
-            f"{to_keep(doubtful, 'exclude')}."
-        )
+    ask_about_doubtful(reading.counts, [*keep, *named])
     if not reading.entries:
         raise Unsettled(
             f"No picture in {reading.root} has a label yet. Sort them into a folder for each class, or "
             "use evenmix label."
         )
+
+
+def ask_about_doubtful(counts: Mapping[str, int], keep: Collection[str]) -> None:
+    if doubtful := [one for one in counts if _is_doubtful(one, counts) and not keeps(keep, one)]:
+        raise EvenmixError(
+            f"{listed(doubtful)} ({sum(map(counts.__getitem__, doubtful)):,} pictures) may be a class, or mean "
+            f"that the label is missing. For a class, set {to_keep(doubtful)}. Otherwise set "
+            f"{to_keep(doubtful, 'exclude')}."
+        )
+
+
+def may_mean_no_label(name: str) -> bool:
+    return is_unlabelled(name, ()) or _is_doubtful(name, ())
 
 
 def _is_doubtful(label: str, labels: Collection[str]) -> bool:

@@ -101,6 +101,10 @@ def duel(first: Path, second: Path) -> Duel:
                 )
             else:
                 answers[side] |= found
+                if lost := len(new) - len(unknown) - len(found):
+                    notes.append(
+                        f"Left out, as gone or like what {folder} learnt from: {counted(lost, 'picture')}."
+                    )
     both = [digest for digest in answers[0] if digest in answers[1]]
     shared = [digest for digest in both if len({own[digest].label for own in tested if digest in own}) == 1]
     if disputed := len(both) - len(shared):
@@ -126,10 +130,9 @@ def _tested(run: Path, entries: list[Entry]) -> dict[str, Tested]:
     """By digest."""
     trained = {one.group for one in entries if one.part == TRAIN} - {-1}  # given parts may share groups
     by_name = {one.name: one for one in entries if one.part == TEST and one.group not in trained}
-    root, rows = (
-        (read_roots(run) or [run])[-1],
-        zip(*read_predictions(run / File.PREDICTIONS), strict=True) if by_name else [],
-    )
+    if not by_name:
+        return {}
+    root, rows = (read_roots(run) or [run])[-1], zip(*read_predictions(run / File.PREDICTIONS), strict=True)
     return {
         by_name[name].digest: Tested(name, root / name, label, answer, by_name[name].group)
         for name, label, answer in rows

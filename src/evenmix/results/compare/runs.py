@@ -1,6 +1,5 @@
 """Finding run folders and reading what a comparison needs. Nothing in them is imported or run."""
 
-import json
 import os
 import re
 import sys
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evenmix.console import as_typed
 from evenmix.data.split_record import read_entries
 from evenmix.data.stratify import TEST
 from evenmix.errors import EvenmixError
@@ -160,14 +160,3 @@ def _setting(config: dict[str, Any]) -> dict[str, str]:
         and key not in DIFFER_BY_RELEASE
         and (key, value) not in USUAL_LEVELS
     }
-
-
-def as_typed(value: Any) -> str:
-    """A value as it is written in an override, with one spelling for equal numbers."""
-    if isinstance(value, list):
-        return f"[{','.join(map(as_typed, value))}]"
-    if isinstance(value, dict):
-        return f"{{{','.join(f'{key}:{as_typed(item)}' for key, item in sorted(value.items()))}}}"
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return json.dumps(value) if value is None or isinstance(value, bool) else str(value)

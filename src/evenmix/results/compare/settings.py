@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from evenmix.console import listed, printable
+from evenmix.console import as_typed, listed, printable
 from evenmix.errors import EvenmixError
-from evenmix.results.compare.runs import LeftOut, ScoredRun, as_typed
+from evenmix.results.compare.runs import LeftOut, ScoredRun
 
 DATA_PLACES = ("data.root", "data.test", "data.labels")
 CHOOSE_PICTURES = (*DATA_PLACES, "data.exclude")
