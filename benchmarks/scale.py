@@ -12,6 +12,7 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
+from itertools import pairwise, starmap
 from pathlib import Path
 
 import numpy as np
@@ -58,12 +59,12 @@ def head_alone(count, classes, scratch):
     from evenmix.process import tune_process
 
     tune_process()
-    rng, width = np.random.default_rng(0), 7104  # the features of `best`
+    rng, width = np.random.default_rng(0), 10_976  # the features of `best`
     labels, centres = np.arange(count) % classes, 0.1 * rng.standard_normal((classes, width), np.float32)
     features = np.memmap(scratch / "features", np.float32, "w+", shape=(count, width))
     for rows in np.array_split(np.arange(count), 100):
         features[rows] = centres[labels[rows]] + rng.standard_normal((len(rows), width), np.float32)
-    views = [slice(0, 2240), slice(2240, 4800), slice(4800, width), slice(width - 384, width)]
+    views = [*starmap(slice, pairwise([0, 352, 2272, 3552, 5856, 10_464, width])), slice(5472, 5856)]
     with measured(f"head of {count:,} pictures in {classes:,} classes"):
         fit_head(features, views, labels, np.arange(count), np.full(classes, 1 / classes), seed=0)
 

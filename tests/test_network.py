@@ -388,6 +388,8 @@ def test_clip_and_its_text_side_equal_open_clips():
     with torch.no_grad():
         expected = reference.encode_image((picture - part.mean) / part.deviation, normalize=True)
         torch.testing.assert_close(part(picture)[:, part.embedding], expected, atol=1e-4, rtol=1e-3)
+        frozen = FrozenBackbone(part, CPU)(picture.permute(0, 2, 3, 1).numpy())
+        np.testing.assert_allclose(frozen[:, part.embedding], expected, atol=1e-4, rtol=1e-3)
         prompts = reference.encode_text(
             open_clip.tokenize([one.format("apple pie") for one in text.PROMPTS]), normalize=True
         )

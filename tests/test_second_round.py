@@ -69,6 +69,13 @@ def test_a_row_never_lands_on_another_picture_of_its_name(months, tmp_path):
         labels_of("may", "path,label\nIMG_0000.png,red\nmay/IMG_0000.png,blue\n")
 
 
+def test_a_typing_error_under_picked_does_not_hide_the_bias(months):
+    text = "path,label,picked\nIMG_0000.png,red,{}\nIMG_0001.png,blue,{}\n"
+    with pytest.raises(EvenmixError, match=r"Row 3 .* 'randon' under picked"):
+        labels_of("april", text.format("Chosen", "randon"))
+    assert labels_of("april", text.format("June", "July")) == {"IMG_0000.png": "red", "IMG_0001.png": "blue"}
+
+
 def test_folders_that_the_table_contradicts_are_not_guessed_at(months):
     text = "path,label,picked\nblue/00.png,cat,{0}\ngreen/00.png,dog,{0}\n"
     with pytest.raises(EvenmixError, match=r"data\.layout=none"):

@@ -8,7 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from timm.layers import Attention
+from timm.layers import Attention, Mlp
+from timm.layers.activations import QuickGELU
 from timm.models import ResNet
 from torch import Tensor, nn
 from torch.nn import functional
@@ -28,6 +29,8 @@ class FrozenBackbone:
         self.backbone, self.hardware = backbone, hardware
         # On a CPU, more pictures than this push the activations out of the cache.
         at_224 = 16 if hardware.device.type == "cpu" else 128
+        if "_patch32_" in backbone.name:
+            at_224 *= 2  # with so few tokens, reading the weights would take a tenth of the time
         self.batch_size = batch_size or max(1, min(4 * at_224, at_224 * 224**2 // backbone.side**2))
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
@@ -80,6 +83,7 @@ class FrozenBackbone:
         backbone = copy.deepcopy(self.backbone).eval().requires_grad_(False).to(device, torch.float32)
         if isinstance(backbone.body, ResNet):
             _fold_batch_norm(backbone.body)
+        _fold_quick_gelu(backbone.body)
         backbone.body.to(dtype, memory_format=backbone.layout)
         if backbone.layout != torch.channels_last or device.type != "cpu":
             return backbone
@@ -118,3 +122,13 @@ def _fold_batch_norm(resnet: nn.Module) -> None:
             if isinstance(conv, nn.Conv2d) and type(norm) is nn.BatchNorm2d:
                 setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
                 setattr(parent, norm_name, nn.Identity())
+
+
+def _fold_quick_gelu(body: nn.Module) -> None:
+    """x·sigmoid(1.702·x) is SiLU(1.702·x) / 1.702, which is one pass in place instead of three."""
+    for mlp in body.modules():
+        if type(mlp) is Mlp and type(mlp.act) is QuickGELU and type(mlp.norm) is nn.Identity:
+            for parameter in mlp.fc1.parameters():
+                parameter.mul_(1.702)
+            mlp.fc2.weight.div_(1.702)
+            mlp.act = nn.SiLU(inplace=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from evenmix.data.options import NO_GROUPS, DataOptions
 from evenmix.data.sources.cells import Line
-from evenmix.data.sources.naming import UNIT, clean, part_named, plain
+from evenmix.data.sources.naming import UNIT, clean, folded, part_named, plain
 from evenmix.data.sources.reading import PICKS, Evidence
 from evenmix.data.sources.scan import PICTURE_EXTENSIONS, extension
 from evenmix.data.sources.strays import to_keep
@@ -99,8 +99,8 @@ def read_table(name: str, lines: list[Line], options: DataOptions) -> Table | No
         )
     width = len(header) or max((len(row) for _, row in lines), default=0)
     columns = [[row[place] if place < len(row) else "" for _, row in lines] for place in range(width)]
-    if "picked" in places and not {cell.lower() for cell in columns[places["picked"]]} <= {"", *PICKS}:
-        del places["picked"]  # it means something else
+    if "picked" in places and not _are_picks(name, lines, columns[places["picked"]]):
+        del places["picked"]
     if "part" not in places and sum(map(any, columns)) > 2:  # under any heading
         for place, cells in enumerate(columns):
             if any(cells) and all(map(part_named, set(cells) - {""})) and place not in places.values():
@@ -128,6 +128,20 @@ def read_table(name: str, lines: list[Line], options: DataOptions) -> Table | No
         heading: _checked(table, labels, options) for heading, labels in offered.items() if heading
     }
     return table
+
+
+def _are_picks(name: str, lines: list[Line], cells: list[str]) -> bool:
+    """The heading may mean something else. A typing error must not hide that the labels are a biased sample."""
+    words = {cell: folded(cell) for cell in set(cells) - {""}}
+    if not (others := {cell for cell, word in words.items() if word not in PICKS}):
+        return True
+    if len(others) == len(words):
+        return False
+    number, cell = next((line[0], cell) for line, cell in zip(lines, cells, strict=True) if cell in others)
+    raise EvenmixError(
+        f"Row {number} of {name} has {cell!r} under picked. Write {', '.join(PICKS)} or nothing there. "
+        "If the column is not from evenmix label, give it another heading."
+    )
 
 
 def _find_header(lines: list[Line], named: Mapping[str, str]) -> tuple[int, list[str], dict[str, int]] | None:
@@ -206,7 +220,7 @@ def _rows(
     )
     return [
         Row(
-            file.replace("\\", "/"), parts[cell], clean(group) or None, number, own, pick.lower() or None, row
+            file.replace("\\", "/"), parts[cell], clean(group) or None, number, own, folded(pick) or None, row
         )
         for (number, row), file, cell, group, own, pick in zip(
             lines, files, cells, groups, known, picks, strict=True
