@@ -69,7 +69,7 @@ def test_a_transformer_beside_a_resnet_at_a_size_that_its_patches_do_not_divide(
 
 def test_a_wrong_conversion_is_not_written(exported, photos, tmp_path, capsys, monkeypatch):
     make_model(tmp_path, photos / "dog")
-    monkeypatch.setattr(export, "_convert", lambda *_: onnx.load(exported / "model.onnx"))
+    monkeypatch.setattr(export, "_convert", lambda *_: (exported / "model.onnx").read_bytes())
     assert "was not written" in refusal(capsys, "export", tmp_path)
     assert not list(tmp_path.glob("*.onnx"))
 

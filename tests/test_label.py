@@ -177,6 +177,20 @@ def test_labels_that_come_back_as_path_and_label_keep_their_random_share(truth, 
     assert len(tested) == 12 and tested == {row["path"] for row in listed if row["picked"] == "random"}
 
 
+@pytest.mark.parametrize("table", ["mine.csv", "labels.csv"])
+def test_a_table_s_rows_without_a_label_are_offered_and_train_later(truth, tmp_path, no_report, table):
+    names = sorted(truth)[::2]
+    given = {name: truth[name] for name in names[::5]} | {names[1]: "unsure"}
+    write_csv(tmp_path / table, ["path", "label"], [(f"photos/{one}", given.get(one, "")) for one in names])
+    desk = Desk(asked(table))
+    while cards := grid(desk):
+        for card in cards:
+            give(desk, card, truth[card["path"].removeprefix("photos/")])
+    run = train(table, tmp_path / "run", *FITTED, "data.labels=labels.csv")
+    learnt = {row["path"]: row["label"] for row in rows(run / "split.csv")}
+    assert learnt == {f"photos/{name}": truth[name] for name in names}
+
+
 def test_dated_folders_cost_training_no_chosen_label(truth, tmp_path, no_report):
     for number, name in enumerate(truth):
         (tmp_path / f"days/2024-03-0{number % 5 + 1}").mkdir(parents=True, exist_ok=True)

@@ -106,10 +106,7 @@ def predict(
                 row, answer = next(rows)
                 answer = row.argmax() if always_answer else answer
                 # An alarm is never turned into `unsure`.
-                is_alarm = not always_answer and predictor.normal not in (
-                    None,
-                    answer,
-                )
+                is_alarm = not always_answer and predictor.normal not in (None, answer)
                 is_unsure = row.max() < threshold and answer < len(classes) and not is_alarm
                 predicted = own_answer("unsure", classes) if is_unsure else names[answer]
                 yield Prediction(

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import torch
@@ -51,13 +50,14 @@ def export_onnx(network: Network, decision: Decision | None, int8: bool, output:
         raise EvenmixError(
             f"This model has {size / 1e9:.1f} GB, and one ONNX file holds 2 GB. Train with smaller backbones."
         )
-    model = _convert(network, decision, weights)
-    original = Predictor(network, choose_hardware("cpu", "32"), decision=decision)
-    _check(OnnxPredictor(output, model.SerializeToString()), original)
-    write_bytes(output, _quantised(model) if int8 else model.SerializeToString())
+    content = _convert(network, decision, weights)
+    _check(
+        OnnxPredictor(output, content), Predictor(network, choose_hardware("cpu", "32"), decision=decision)
+    )
+    write_bytes(output, _quantised(content) if int8 else content)
 
 
-def _convert(network: Network, decision: Decision | None, weights: str) -> Any:
+def _convert(network: Network, decision: Decision | None, weights: str) -> bytes:
     blueprint = network.blueprint
     try:
         with _quiet():
@@ -86,19 +86,17 @@ def _convert(network: Network, decision: Decision | None, weights: str) -> Any:
         "point": decision and asdict(decision.point),
     }
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
-    return program.model_proto
+    return program.model_proto.SerializeToString()
 
 
-def _quantised(model: Any) -> bytes:
+def _quantised(content: bytes) -> bytes:
     """A transformer's products run in int8. Convolutions, which would be slower in it, only keep their weights so."""
     import onnx  # noqa: PLC0415 - an extra
     from onnx import helper, numpy_helper  # noqa: PLC0415
     from onnxruntime.quantization import quantize_dynamic  # noqa: PLC0415
 
-    graph, ranks = (
-        model.graph,
-        {value.name: len(value.type.tensor_type.shape.dim) for value in model.graph.value_info},
-    )
+    graph = (model := onnx.load_from_string(content)).graph
+    ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in graph.value_info}
     kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
     for stored in [one for one in graph.initializer if one.name in kernels and np.prod(one.dims[1:]) > 32]:
         name, weights = stored.name, numpy_helper.to_array(stored)
@@ -116,10 +114,11 @@ def _quantised(model: Any) -> bytes:
     next(entry for entry in model.metadata_props if entry.key == "precision").value = json.dumps("int8")
     del graph.value_info[:]
     with TemporaryDirectory() as scratch, _quiet():
+        onnx.save(model, path := Path(scratch, "model.onnx"))  # a model in memory would be copied twice
         # With the full range, x86 processors without VNNI overflow.
         quantize_dynamic(
-            model,
-            path := Path(scratch, "int8.onnx"),
+            path,
+            path,
             ["MatMul"],
             per_channel=True,
             reduce_range=True,

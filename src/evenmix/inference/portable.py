@@ -16,7 +16,7 @@ KEYS = ("format", "classes", "size", "levels", "prior", "precision", "point", "w
 
 
 class OnnxPredictor:
-    activation_maps = None
+    activation_maps, batch_size = None, 16
 
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         require_extra("export", "onnxruntime")
@@ -35,12 +35,13 @@ class OnnxPredictor:
             )
             self.precision, self.stored_point = stored["precision"], stored["point"]
             self.normal, self.weights = self.stored_point and self.stored_point["normal"], stored["weights"]
-        # Int8 activations are scaled by the whole batch, so a picture's neighbours would change its answer.
-        self.batch_size = 1 if self.precision == "int8" else 16
 
     def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities and answers. A file without the decision gives the likeliest class."""
-        probabilities, *answers = self._session.run(None, {"pictures": np.ascontiguousarray(pixels)})
+        # Int8 activations are scaled by the whole batch, so a picture's neighbours would change its answer.
+        batches = np.split(np.ascontiguousarray(pixels), len(pixels) if self.precision == "int8" else 1)
+        outputs = (self._session.run(None, {"pictures": batch}) for batch in batches)
+        probabilities, *answers = map(np.concatenate, zip(*outputs, strict=True))
         return probabilities, answers[0] if answers else probabilities.argmax(axis=1)
 
     def judge(self, pictures: "PictureSet", indices: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -194,18 +194,22 @@ def _reading(members: list[tuple[_Matched, str]], folder: PictureFolder) -> Read
                 unlabelled.append(row.name)
             elif path is None:
                 missing.append(row.name)
-            else:
-                entry = Entry(
-                    path.removeprefix(folder.prefix), label, row.part or part, row.group, row.ids, row.picked
-                )
-                line, first = first_rows.setdefault(path, (row.line, entry))
-                if first is not entry:
-                    repeated.append(row.name)
-                    if first[1:3] != entry[1:3] and not reading.problem:
-                        reading.problem = (
-                            f"Rows {line} and {row.line} of {name} give {row.name} two labels or parts. Keep "
-                            "one of the rows."
-                        )
+            if path is None:
+                continue
+            entry = Entry(
+                path.removeprefix(folder.prefix), label, row.part or part, row.group, row.ids, row.picked
+            )
+            if not label:
+                reading.unlabelled.append(entry)
+                continue
+            line, first = first_rows.setdefault(path, (row.line, entry))
+            if first is not entry:
+                repeated.append(row.name)
+                if first[1:3] != entry[1:3] and not reading.problem:
+                    reading.problem = (
+                        f"Rows {line} and {row.line} of {name} give {row.name} two labels or parts. Keep "
+                        "one of the rows."
+                    )
     reading.entries = [entry for _, entry in first_rows.values()]
     if len(missing) > len(first_rows):
         reading.evidence = reading.evidence if first_rows else min(reading.evidence, Evidence.HINT)
@@ -216,7 +220,9 @@ def _reading(members: list[tuple[_Matched, str]], folder: PictureFolder) -> Read
         )
     elif not first_rows:
         reading.problem = (
-            reading.problem or f"No row of {reading.source} has both a file and a label. Fill them in."
+            reading.problem
+            or f"No row of {reading.source} has both a file and a label. Fill them in, or give "
+            "the pictures' folder to evenmix label."
         )
     reading.note("rows whose file is missing, left out", missing)
     reading.note("rows without a label, left out", unlabelled)

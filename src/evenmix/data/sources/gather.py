@@ -149,15 +149,17 @@ def _spelt_alike(listings: list[Listing]) -> list[Listing]:
 def _everything(place: str, options: DataOptions, own: Listing | Unsettled) -> Listing:
     """The photos that `own` labels, and the rest."""
     found = find_photos(place, options)
-    if found is None or (isinstance(own, Listing) and own.root != found[0]):
-        if isinstance(own, Unsettled):
-            raise own
-        return own
-    root, names = found
     if isinstance(own, Unsettled):
-        own = Listing(root, [], [], [], [], [], [], f"{len(names):,} pictures without labels of their own")
+        if found is None:
+            raise own
+        own = Listing(
+            found[0], [], [], [], [], [], [], f"{len(found[1]):,} pictures without labels of their own"
+        )
+    entries = {name: Entry(name, NO_LABEL) for name in found[1]} if found and found[0] == own.root else {}
+    # A table's rows keep their ids. Not their parts, as chosen labels must not join a test part.
+    entries |= {entry.name: entry._replace(part=None) for entry in own.unlabelled}
     labelled = set(own.names)
-    rest = Reading(root, "", "", entries=[Entry(name, NO_LABEL) for name in names if name not in labelled])
-    if rest.entries and options.group not in (None, NO_GROUPS):
+    rest = Reading(own.root, "", "", entries=[one for name, one in entries.items() if name not in labelled])
+    if rest.entries and options.group not in (None, NO_GROUPS) and not any(one.group for one in rest.entries):
         group_by_path(rest, str(options.group), required=False)
     return own.holding(own.entries + rest.entries, "")

@@ -48,6 +48,7 @@ class Reading:
     setting: str  # that chooses this reading
     evidence: Evidence = Evidence.STATED
     entries: list[Entry] = field(default_factory=list)
+    unlabelled: list[Entry] = field(default_factory=list)  # pictures that it names and leaves without a label
     notes: list[str] = field(default_factory=list)
     tables: list[str] = field(default_factory=list)  # that it comes from, as data.table names them
     are_classes: bool = False  # a run has had these labels, so none is in doubt
@@ -100,6 +101,7 @@ class Listing:
     ids: list[tuple[tuple[str, str], ...]]
     picked: list[str | None]
     description: str  # one line: the source of the labels, and all that was passed over
+    unlabelled: Sequence[Entry] = ()
 
     @property
     def entries(self) -> list[Entry]:
@@ -125,9 +127,8 @@ class Listing:
             parts = [None] * len(parts)
         else:
             found += f", split into {', '.join(part for part in ('train', 'val', 'test') if part in parts)}"
-        return cls(
-            reading.root, names, labels, parts, groups, ids, picked, clean("; ".join([found, *reading.notes]))
-        )
+        description = clean("; ".join([found, *reading.notes]))
+        return cls(reading.root, names, labels, parts, groups, ids, picked, description, reading.unlabelled)
 
 
 def classes_of(listings: Sequence[Listing]) -> set[str]:

@@ -13,7 +13,7 @@ from PIL import Image
 from evenmix.console import listed, shell_word
 from evenmix.data.pixels.decode import UnreadablePicture, open_picture
 from evenmix.data.sources.naming import HOLDER, plain
-from evenmix.data.sources.reading import Reading, Unsettled, noted
+from evenmix.data.sources.reading import NO_LABEL, Reading, Unsettled, noted
 from evenmix.errors import EvenmixError
 
 ALL, MASKS = "*", "masks"  # as entries of data.keep
@@ -76,9 +76,11 @@ def without_derived(root: Path, tree: Tree, keep: Collection[str]) -> tuple[Tree
 def settle_labels(reading: Reading, keep: Collection[str], named: Collection[str]) -> None:
     """Leave out labels that say "no label", and ask about those that may. The user has `named` some already."""
     if none := {label for label in reading.counts if is_unlabelled(label, [*keep, *named])}:
-        names = [entry.name for entry in reading.entries if entry.label in none]
+        found = [entry._replace(label=NO_LABEL) for entry in reading.entries if entry.label in none]
+        reading.unlabelled += found
         reading.note(
-            f"pictures without a label yet ({to_keep(sorted(none))} makes a class of them), left out", names
+            f"pictures without a label yet ({to_keep(sorted(none))} makes a class of them), left out",
+            [entry.name for entry in found],
         )
         reading.entries = [entry for entry in reading.entries if entry.label not in none]
     ask_about_doubtful(reading.counts, [*keep, *named])
