@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# onnxruntime, which the export and its tests need, has no build for a later Python than .python-version names.
+PYTHON ?= $(or $(shell command -v python$(shell cat .python-version)),python3)
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 .PHONY: run test lint

@@ -102,7 +102,7 @@ def speed(run, photos):
             print(f"A request takes {1000 * request:.1f} ms, {request / alone:.2f} times as long.")
             for _ in range(5):
                 with ThreadPoolExecutor(20) as pool:
-                    right = sum(map(str.__eq__, pool.map(ask, files), expected))
+                    right = sum(map(str.__eq__, pool.map(ask, files), expected, strict=True))
                 print(
                     f"20 clients: {right} of {len(files)} right, "
                     f"{psutil.Process(server.pid).memory_info().rss / 1e6:.0f} MB"

@@ -197,7 +197,9 @@ def dinov2_logistic(work):
             torch.cat([network(pictures) for pictures, _ in image_folder(part, 224, 32)])
             for part in (work.train, work.test)
         )
-    head = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, class_weight="balanced", max_iter=1000))
+    head = make_pipeline(
+        StandardScaler(), LogisticRegression(alpha=100, class_weight="balanced", max_iter=1000)
+    )
     return work.tested(head.fit(train, [label for _, label in work.train]).predict(test))
 
 

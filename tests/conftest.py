@@ -6,6 +6,9 @@ import pytest
 
 SHARED_DATA = Path(os.environ.get("EVENMIX_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
 
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # they share the cores; torch reads this on import
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.process_cpu_count() // int(workers))))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

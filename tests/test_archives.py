@@ -54,8 +54,10 @@ def save(folder, content, name="pets"):
         tarred(PETS | {"notes.zip": zipped({"a.txt": b""})}, "w"),
         tarred(PETS, "w:xz"),
         tarred(PETS, "w:bz2"),
+        tarred(PETS, "w:zst"),
+        zipped(PETS, zipfile.ZIP_ZSTANDARD),
     ],
-    ids=["zip", "backslashes", "gz", "tar", "xz", "bz2"],
+    ids=["zip", "backslashes", "gz", "tar", "xz", "bz2", "zst", "zip of zst"],
 )
 def test_archive(tmp_path, content):
     archive = save(tmp_path, content)
@@ -141,8 +143,20 @@ def test_limits(tmp_path, monkeypatch, pack, limit, message):
         tarred(PETS, "w")[:1024],
         tarred(PETS, "w")[:1100],
         b"",
+        tarred(PETS, "w:zst")[:-30],
+        zipped(PETS, zipfile.ZIP_ZSTANDARD).replace(b"\x28\xb5\x2f\xfd", b"junk"),  # the start of each frame
     ],
-    ids=["cut zip", "flipped zip", "cut gz", "stub of gz", "cut between files", "cut header", "empty"],
+    ids=[
+        "cut zip",
+        "flipped zip",
+        "cut gz",
+        "stub of gz",
+        "cut between files",
+        "cut header",
+        "empty",
+        "cut zst",
+        "flipped zst",
+    ],
 )
 @pytest.mark.parametrize("name", ["pets.zip", "pets"])
 def test_damaged(tmp_path, content, name):

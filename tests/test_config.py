@@ -163,7 +163,9 @@ def test_the_trainers_arguments_are_those_of_lightning():
 @pytest.mark.parametrize("text", ODD_TEXTS)
 def test_paths_patterns_and_names_arrive_as_typed_and_survive_storing(text):
     values = {"data.merge": {text: [text, "b"]}, "data.exclude": [text], "data.test": text}
-    config = settings(f"data.root={text}", f"data.group={text}", *map(override, values, values.values()))
+    config = settings(
+        f"data.root={text}", f"data.group={text}", *map(override, values, values.values(), strict=True)
+    )
     assert config.data == DataOptions(text, text, group=text, merge={text: [text, "b"]}, exclude=[text])
     assert check_config(yaml.safe_load(yaml.safe_dump(config.to_plain()))) == config
 

@@ -53,7 +53,7 @@ def test_logistic_regression_equals_scikit_learns_in_each_fold():
     components, labels, _, trains_on = problem = path_problem([40, 40, 40])
     for penalty, fits in zip([1, 0.1], logistic_path(*problem), strict=False):
         for rows, weights in zip(trains_on, fits, strict=True):
-            reference = LogisticRegression(C=1 / penalty, fit_intercept=False, tol=1e-8, max_iter=500)
+            reference = LogisticRegression(alpha=penalty, fit_intercept=False, tol=1e-8, max_iter=500)
             reference.fit(components[rows].double(), labels[rows])
             np.testing.assert_allclose(weights.T, reference.coef_, atol=0.03)
 

@@ -126,7 +126,13 @@ def test_a_sweep_decodes_once_outlives_a_failed_job_and_compares(tmp_path, monke
 @pytest.mark.parametrize(
     "launcher", ["joblib hydra.launcher.n_jobs=2", "submitit_local hydra.launcher.timeout_min=5"]
 )
-def test_a_launcher_gives_the_results_of_single_runs(tinted, tmp_path, launcher):
+def test_a_launcher_gives_the_results_of_single_runs(tinted, tmp_path, monkeypatch, launcher):
+    for library in (
+        "OMP",
+        "MKL",
+        "OPENBLAS",
+    ):  # joblib would give each job fewer threads, which round otherwise
+        monkeypatch.setenv(f"{library}_NUM_THREADS", str(torch.get_num_threads()))
     pytest.importorskip(f"hydra_plugins.hydra_{launcher.split()[0].removesuffix('_local')}_launcher")
     swept = [f"data.root={tinted}", *FITTED, "seed=0,1", *f"hydra/launcher={launcher}".split()]
     sweep = start("-m", *swept, cwd=tmp_path)

@@ -50,7 +50,7 @@ def test_values_and_gradients_equal_conv2d(shape, channels_last):
     gradient = torch.randn_like(found)
     assert error(found, expected) < 2e-5
     pairs = torch.autograd.grad(found, inputs, gradient), torch.autograd.grad(expected, inputs, gradient)
-    assert max(map(error, *pairs)) < 2e-5
+    assert max(map(error, *pairs, strict=True)) < 2e-5
 
 
 @pytest.mark.parametrize(

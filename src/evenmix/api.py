@@ -40,7 +40,7 @@ class Run:
         folder: str | Path,
         device: str = "auto",
         precision: str = "32",
-        backbone: "nn.Module | None" = None,
+        backbone: nn.Module | None = None,
     ) -> None:
         self.folder = user_path(folder).absolute()
         self.predictor: AnyPredictor
@@ -85,7 +85,7 @@ class Run:
         data: str | Path | DataOptions,
         output: str | Path | None = None,
         part: Literal["train", "val", "test", "all"] | None = None,
-    ) -> "Evaluation":
+    ) -> Evaluation:
         """Score labelled pictures (their test part, if they have one) and write a report to `output`."""
         from evenmix.inference.evaluate import evaluate
 
@@ -125,14 +125,14 @@ class Run:
         logger.info(f"The ONNX model is in {path} ({path.stat().st_size / 1e6:.1f} MB). {quality}")
         return path
 
-    def _in_torch(self, action: str) -> "Predictor":
+    def _in_torch(self, action: str) -> Predictor:
         if isinstance(self.predictor, OnnxPredictor):
             raise EvenmixError(f"{self.folder} is an exported file. To {action}, name its run folder.")
         return self.predictor
 
 
 def load(
-    folder: str | Path, device: str = "auto", precision: str = "32", backbone: "nn.Module | None" = None
+    folder: str | Path, device: str = "auto", precision: str = "32", backbone: nn.Module | None = None
 ) -> Run:
     """Open a run folder, its `model` folder from wherever it was moved to, or an exported file. Nothing is downloaded.
 

@@ -65,8 +65,7 @@ def _fastest_precision(device: torch.device) -> str:
 
 def has_native_bf16() -> bool:
     """Emulated bf16 is 16 times slower than float32, and oneDNN's own check counts it as supported."""
-    # These two are what `torch.cpu.get_capabilities` reads, and torch 2.9 has them too.
-    in_chip = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    in_chip = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
     return bool(in_chip and torch.ops.mkldnn._is_mkldnn_bf16_supported())  # ONEDNN_MAX_CPU_ISA can forbid it
 
 

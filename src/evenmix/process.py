@@ -3,20 +3,29 @@
 import atexit
 import ctypes
 import gc
+import os
 import platform
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 
+@cache  # once, so that its exit handler runs after those of the libraries
 def tune_process() -> None:
     """For evenmix's own commands and workers alone: a program that imports it keeps its settings."""
     # Importing torch makes a million lasting objects. By default the collector walks them again and again,
     # and once more at exit.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_leave_without_collecting)
     _keep_freed_memory(up_to=2**31 - 1, blocks_up_to=2**28)
+
+
+def _leave_without_collecting() -> None:
+    """Saves a second. The bindings of triton and onnx would then list on stderr what was not freed."""
+    gc.freeze()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 @contextmanager

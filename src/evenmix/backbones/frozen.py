@@ -73,7 +73,7 @@ class FrozenBackbone:
         return digest.hexdigest()
 
     @cached_property
-    def _in_float32(self) -> "FrozenBackbone":
+    def _in_float32(self) -> FrozenBackbone:
         return FrozenBackbone(self.backbone, replace(self.hardware, precision="32-true"))
 
     @cached_property
@@ -96,7 +96,7 @@ class FrozenBackbone:
             if (
                 type(module) is Attention
                 and dtype == torch.bfloat16
-                and not torch.cpu._is_amx_tile_supported()
+                and not torch.cpu.get_capabilities().get("amx_bf16")
             ):
                 module.fused_attn = False  # type: ignore[misc]
         return backbone

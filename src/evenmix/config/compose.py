@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import hydra
 import yaml
@@ -29,8 +29,6 @@ from evenmix.methods import Method
 from evenmix.model import heads
 from evenmix.model.options import ModelOptions
 from evenmix.run_folder import new_output_folder
-
-Options = TypeVar("Options", DataOptions, ModelOptions)
 
 CONFIGS = "evenmix.conf"
 TRAINING_ONLY = re.compile(
@@ -228,7 +226,7 @@ def with_absolute_paths(config: Config) -> Config:
     return replace(config, data=replace(config.data, **places), model=model)
 
 
-def with_settings(options: Options, typed: Sequence[str]) -> Options:
+def with_settings[Options: (DataOptions, ModelOptions)](options: Options, typed: Sequence[str]) -> Options:
     """For the commands that train nothing: `data.KEY=VALUE` or `model.KEY=VALUE` on top of these options."""
     section = "data" if isinstance(options, DataOptions) else "model"
     with hydra_session():

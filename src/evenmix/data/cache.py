@@ -124,5 +124,5 @@ def _limit_bytes() -> int:
     limit = os.environ.get("EVENMIX_CACHE_GB") or DEFAULT_LIMIT_GB
     try:
         return int(float(limit) * 1e9)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise EvenmixError(f"EVENMIX_CACHE_GB is {limit!r}. Set it to a number of gigabytes.") from None

@@ -207,7 +207,9 @@ def _entries(gathered: Gathered) -> list[_Entry]:
         if branch:  # a table may name files outside its root
             names = [name if Path(name).is_absolute() else branch + name for name in names]
         files = map(listing.root.joinpath, listing.names)
-        return list(map(_Entry, names, files, listing.labels, listing.parts, listing.picked, positions))
+        return list(
+            map(_Entry, names, files, listing.labels, listing.parts, listing.picked, positions, strict=False)
+        )
 
     entries = [
         entry for pair in zip(gathered.listings, gathered.branches, strict=True) for entry in of(*pair)

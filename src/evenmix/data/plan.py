@@ -27,11 +27,11 @@ class Plan(NamedTuple):
     blend: Blend
 
     @classmethod
-    def unmixed(cls, indices: np.ndarray) -> "Plan":
+    def unmixed(cls, indices: np.ndarray) -> Plan:
         ones = np.ones((len(indices), 1))
         return cls(indices[:, None], Blend(ones, ones))
 
-    def take(self, rows: np.ndarray) -> "Plan":
+    def take(self, rows: np.ndarray) -> Plan:
         weights, shares, boxes = self.blend
         return Plan(
             self.indices[rows], Blend(weights[rows], shares[rows], None if boxes is None else boxes[rows])

@@ -51,7 +51,7 @@ class Rows:
             gathered[segments == segment] = self._maps[segment][rows[segments == segment]]
         return gathered
 
-    def take(self, indices: np.ndarray, axis: Literal[0]) -> "Rows":
+    def take(self, indices: np.ndarray, axis: Literal[0]) -> Rows:
         """As an array's, but nothing is copied."""
         places = self.places[indices]
         used, places[:, 0] = np.unique(places[:, 0], return_inverse=True)

@@ -1,7 +1,5 @@
 """A run's split.csv and split.json: each picture's part, fold and group."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from operator import itemgetter

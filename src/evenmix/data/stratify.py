@@ -24,7 +24,7 @@ class Split:
     test: np.ndarray
 
     @classmethod
-    def of(cls, parts: np.ndarray) -> "Split":
+    def of(cls, parts: np.ndarray) -> Split:
         return cls(*(np.flatnonzero(parts == part) for part in (TRAIN, VAL, TEST)))
 
 

@@ -77,7 +77,7 @@ def check_threshold(threshold: float) -> None:
 
 
 def predict(
-    predictor: "AnyPredictor", sources: Iterable[Source], threshold: float, always_answer: bool = False
+    predictor: AnyPredictor, sources: Iterable[Source], threshold: float, always_answer: bool = False
 ) -> Iterator[Prediction]:
     """One prediction per source, in order. At most two batches of pictures are in memory."""
     classes, names = predictor.classes, answer_names(predictor.classes)

@@ -44,7 +44,7 @@ class OnnxPredictor:
         probabilities, *answers = map(np.concatenate, zip(*outputs, strict=True))
         return probabilities, answers[0] if answers else probabilities.argmax(axis=1)
 
-    def judge(self, pictures: "PictureSet", indices: np.ndarray) -> tuple[np.ndarray, ...]:
+    def judge(self, pictures: PictureSet, indices: np.ndarray) -> tuple[np.ndarray, ...]:
         batches = np.split(indices, range(self.batch_size, len(indices), self.batch_size))
         return tuple(
             map(np.concatenate, zip(*(self(pictures.pixels[batch]) for batch in batches), strict=True))

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 
 def predict_command(
-    load: Callable[[], "AnyPredictor"],
+    load: Callable[[], AnyPredictor],
     pictures: Sequence[str],
     *,
     output: Path | None,

@@ -28,7 +28,7 @@ class Learner:
     @classmethod
     def fit(
         cls, embeddings: Tensor, names: Tensor, train: np.ndarray, labels: np.ndarray, groups: np.ndarray
-    ) -> "Learner":
+    ) -> Learner:
         """`labels` are those of `train`, and `groups` of all the pictures."""
         # The newest of each class.
         kept = np.sort(in_turns(np.arange(len(train))[::-1], labels[::-1])[:MAX_FITTED])

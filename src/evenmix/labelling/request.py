@@ -46,7 +46,7 @@ class Request:
         return " ".join(["evenmix train", *settings])
 
     @classmethod
-    def of(cls, data: DataOptions, classes: str, model: ModelOptions, device: str = "auto") -> "Request":
+    def of(cls, data: DataOptions, classes: str, model: ModelOptions, device: str = "auto") -> Request:
         table = user_path(str(data.labels)).resolve()
         if table.suffix.lower() != ".csv" or table.is_dir():
             raise EvenmixError(

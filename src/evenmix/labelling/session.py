@@ -123,7 +123,7 @@ class Session:
         tested = np.flatnonzero((state.picked == RANDOM) & (state.labels >= 0))
 
         def guess(size: int) -> np.ndarray:
-            return self._learner(state, size).guesses(self._embeddings[tested])
+            return self._learner(state, size).guesses(self._embeddings[torch.from_numpy(tested)])
 
         return learning_curve(
             guess, len(state.train), state.labels[tested], self.pictures.groups[tested], state.classes

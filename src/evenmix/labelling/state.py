@@ -31,10 +31,11 @@ class State:
 def drawing_order(pictures: PictureSet) -> np.ndarray:
     """The pictures, group by group, in an order that is random and yet the same at each start."""
     by_digest = np.argsort(pictures.signatures.digests, kind="stable")
-    first = by_digest[np.unique(pictures.groups[by_digest], return_index=True)[1]]
+    groups = pictures.groups[by_digest]
+    first = by_digest[np.unique(groups, return_index=True)[1]]
     # A large group's first digest is low, so its lot comes from other digits.
     lots = np.array([pictures.digests[one][16:] for one in first])
-    return by_digest[np.argsort(lots[pictures.groups[by_digest]], kind="stable")]
+    return by_digest[np.argsort(lots[groups], kind="stable")]
 
 
 def state_of(
@@ -55,10 +56,9 @@ def state_of(
     marked, picked = np.fromiter(marks, np.int64, len(marks)), np.full(len(pictures), "", "U7")
     picked[marked] = [mark.picked for mark in marks.values()]
     is_reserved = _reserved(pictures.groups, order, labels >= 0, picked == RANDOM)
-    in_order = np.concatenate([order[picked[order] != CHOSEN], marked[picked[marked] == CHOSEN]])
-    return State(
-        classes, labels, picked, is_reserved, in_order[((labels >= 0) & ~is_reserved & ~is_tested)[in_order]]
-    )
+    is_chosen, is_learnt = picked == CHOSEN, (labels >= 0) & ~is_reserved & ~is_tested
+    in_order = np.concatenate([order[~is_chosen[order]], marked[is_chosen[marked]]])
+    return State(classes, labels, picked, is_reserved, in_order[is_learnt[in_order]])
 
 
 def _classes(named: Sequence[str], used: Collection[str]) -> tuple[list[str], dict[str, int]]:

@@ -42,7 +42,7 @@ class Familiarity:
         nearest = (self.means.square().sum(dim=1) - 2 * points @ self.means.T).amin(dim=1)
         return points.square().sum(dim=1) + nearest
 
-    def widened(self, factor: float) -> "Familiarity":
+    def widened(self, factor: float) -> Familiarity:
         return replace(self, whitening=self.whitening / factor**0.5, means=self.means / factor**0.5)
 
 

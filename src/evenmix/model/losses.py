@@ -4,8 +4,6 @@
 the model aims at. It is 1 where sampling has already corrected the prior, so nothing corrects it twice.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 

@@ -171,7 +171,7 @@ def _chart(width: float, height: float, rows: list[str], bottom: float) -> tuple
     """Axes of this size in inches, with a name beside each row. A layout engine would double the time."""
     left = _text_width(rows) + 0.5
     size = np.array([left + width + 0.3, bottom + height + 0.45])
-    figure = Figure(figsize=tuple(size))
+    figure = Figure(figsize=(size[0], size[1]))
     axes = figure.add_axes((*[left, bottom] / size, *[width, height] / size))
     axes.set_yticks(range(len(rows)), rows)
     return figure, axes

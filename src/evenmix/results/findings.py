@@ -23,7 +23,7 @@ class Predictions:
         """The number of a class, or one past the last for `unfamiliar`. Without a decision, the likeliest."""
         return self.probabilities.argmax(axis=1) if self.decided is None else self.decided
 
-    def truest(self, is_seen: np.ndarray) -> "Predictions":
+    def truest(self, is_seen: np.ndarray) -> Predictions:
         """Without the look-alikes of training pictures, unless they all are."""
         kept = ~is_seen | is_seen.all()
         return Predictions(self.indices[kept], self.probabilities[kept], self.answers[kept])

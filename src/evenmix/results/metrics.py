@@ -89,7 +89,7 @@ def score(
     shares = counts if prior is None else np.array([prior[name] for name in classes])
     bins = _calibration_bins(probabilities.max(axis=1), correct, shares[labels] / counts[labels])
     rates = precision_recall_fscore_support(
-        labels, predicted, labels=range(len(classes)), zero_division=np.nan
+        labels, predicted, labels=range(len(classes)), average=None, zero_division=np.nan
     )
     per_class = {
         name: _class_scores(correct[labels == index], groups[labels == index], *rate[:3])

@@ -1,7 +1,5 @@
 """The tables of predictions, and of the labels that look wrong to a model that was not fitted on them."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections.abc import Sequence

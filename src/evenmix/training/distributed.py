@@ -27,7 +27,6 @@ from torch.distributed.launcher import LaunchConfig, elastic_launch
 from evenmix.config.checking import check_config
 from evenmix.config.schema import Config
 from evenmix.console import console, error_console, show_log
-from evenmix.data.pixels.store import usable_cores
 from evenmix.errors import EvenmixError
 from evenmix.process import signals_kept, tune_process
 from evenmix.run_folder import keeping_log
@@ -98,7 +97,7 @@ def _work(scratch: Path) -> None:
     show_log()
     console.quiet = error_console.quiet = not is_first
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, usable_cores() // len(cards)))
+        torch.set_num_threads(max(1, (os.process_cpu_count() or 1) // len(cards)))
     if on_cuda := config.trainer.accelerator != "cpu" and card < torch.cuda.device_count():
         torch.cuda.set_device(card)
     has_nccl = on_cuda and torch.distributed.is_nccl_available()

@@ -69,7 +69,12 @@ def train_command(arguments: Sequence[str]) -> None:
             return _print_job(overrides, flags)
         _command[:] = [*typed, *(f"--{flag}={value}" for flag, value in flags.items())]
         argv = ["evenmix train", *overrides, *_command[len(typed) :], *switches]
-        with patch.object(sys, "argv", argv), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        with (
+            patch.object(sys, "argv", argv),
+            patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+            # Hydra 1.3 gives argparse a help text that is no string, which Python 3.14 refuses. 1.4 mends that.
+            patch.object(argparse.ArgumentParser, "_check_help", create=True),
+        ):
             try:
                 main()
             except SystemExit as stop:  # the one way out of a callback of Hydra's

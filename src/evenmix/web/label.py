@@ -140,7 +140,7 @@ def _mark(cells: Any) -> Mark | None:
     return cells and Mark(*cells)
 
 
-def labelling_app(ready: "Future[Desk]", host: str) -> Starlette:
+def labelling_app(ready: Future[Desk], host: str) -> Starlette:
     def route(path: str, method: Callable[[Desk, Any], dict[str, Any]]) -> Route:
         async def respond(request: HttpRequest) -> Response:
             body = await request.body()
@@ -165,4 +165,6 @@ def labelling_app(ready: "Future[Desk]", host: str) -> Starlette:
         return Response(content, media_type="image/jpeg")
 
     methods = {"/grid": Desk.grid, "/curve": Desk.curve, "/answer": Desk.answer, "/class": Desk.name_class}
-    return make_app("label", [*map(route, methods, methods.values()), Route("/picture/{id}", picture)], host)
+    return make_app(
+        "label", [*map(route, methods, methods.values(), strict=True), Route("/picture/{id}", picture)], host
+    )

@@ -125,7 +125,7 @@ class _Poses(NamedTuple):
     weights: Tensor  # [pixels, poses * points], which give each point's value less the disc's mean
 
     @classmethod
-    def of(cls, warps: Tensor) -> "_Poses":
+    def of(cls, warps: Tensor) -> _Poses:
         at = ((_homogeneous(_disc(0.62, 9)) @ warps.mT + 1) * SEARCH_SIDE / 2 - 0.5).clamp(0, SEARCH_SIDE - 1)
         across, down = (1 - (at[..., None] - torch.arange(SEARCH_SIDE)).abs()).relu().unbind(dim=2)
         bilinear = (down[..., :, None] * across[..., None, :]).flatten(2)

@@ -68,11 +68,13 @@ def find_lookalikes(files: Signatures, copy_pairs: np.ndarray, stated: np.ndarra
         near = nearest_things(appearances, things, APPEARANCE_AXES)
     close, loose = _by_appearance(near, things, labels, scenes)
     # All the pictures of a scene share their detail, so that says nothing there.
-    close = np.concatenate([by_detail[scenes[by_detail[:, 0]] < 0], close])
+    is_in_scene = scenes[by_detail[:, 0]] >= 0
+    close = np.concatenate([by_detail[~is_in_scene], close])
     groups = _join(things, stated, close, labels, scenes)
     # Loose links complete a small group or place a single picture, but would chain one bottle to the next.
     groups = _pieces(groups, loose, np.full(count, MAX_PIECE))
-    of_singles = loose[np.bincount(groups)[groups[loose[:, 0]]] == 1]
+    is_single, first = np.bincount(groups)[groups] == 1, loose[:, 0]
+    of_singles = loose[is_single[first]]
     nearest = of_singles[np.unique(of_singles[:, 0], return_index=True)[1]]
     return Lookalikes(copies, _merged(groups, connect(count, nearest)), scenes)
 
@@ -134,7 +136,7 @@ def _shares(sets: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _is_mixed(labels: np.ndarray) -> bool:
-    return len(labels) - np.bincount(labels).max() > STRAYS
+    return len(labels) - int(np.bincount(labels).max()) > STRAYS
 
 
 def _scenes(
@@ -151,9 +153,9 @@ def _scenes(
     uniform_classes = len(np.unique(labels[is_large & (shares > 0.4) & is_crowded[labels]]))
     if uniform_classes >= max(2, len(np.unique(labels)) / 2):  # that is how this set's classes look
         return crowds
-    scenes = crowds.copy()
+    scenes, crowd_of_pair = crowds.copy(), crowds[pairs[:, 0]]
     for crowd in np.unique(crowds[crowds >= 0]):
-        members, inner = crowds == crowd, pairs[crowds[pairs[:, 0]] == crowd]
+        members, inner = crowds == crowd, pairs[crowd_of_pair == crowd]
         is_whole_class = is_large[members].all() and shares[members].max() == 1
         if _is_mixed(labels[members]) or (untestable_too and is_whole_class):
             continue
@@ -180,7 +182,8 @@ def _join(
         is_varied = _is_mixed(labels[members]) or len(np.unique(things[members & is_stated])) > STRAYS
         if (scenes[members] >= 0).any() or (is_varied and members.sum() > NEIGHBOURS):
             limits[members] = max(MAX_PIECE, members.sum() // 50)
-    return np.where(limits > 0, _pieces(things, pairs[limits[pairs[:, 0]] > 0], limits), groups)
+    is_limited = limits[pairs[:, 0]] > 0
+    return np.where(limits > 0, _pieces(things, pairs[is_limited], limits), groups)
 
 
 def _merged(sets: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ def nearest_things(features: Rows | np.ndarray, things: np.ndarray, axes: int) -
     fitted = order[np.argsort(turns, kind="stable")][: min(MAX_FITTED, (turns < FITTED_PER_THING).sum())]
     vectors = _whitened(features, fitted, axes)
     count = min(NEIGHBOURS, len(stand_ins) - 1)
-    others = functional.pad(vectors[stand_ins], (0, 0, 0, -len(stand_ins) % BLOCK))
+    others = functional.pad(vectors[torch.from_numpy(stand_ins)], (0, 0, 0, -len(stand_ins) % BLOCK))
     found, cosines = torch.empty(len(vectors), count, dtype=torch.int64), torch.empty(len(vectors), count)
     for rows in chunks(len(vectors), CHUNK):
         similar = others @ vectors[rows].T

@@ -25,7 +25,7 @@ class Signatures:
     def __len__(self) -> int:
         return len(self.digests)
 
-    def take(self, indices: np.ndarray) -> "Signatures":
+    def take(self, indices: np.ndarray) -> Signatures:
         return Signatures(
             self.digests[indices],
             self.labels[indices],
@@ -35,7 +35,7 @@ class Signatures:
             None if self.appearances is None else self.appearances.take(indices, axis=0),
         )
 
-    def followed_by(self, other: "Signatures") -> "Signatures":
+    def followed_by(self, other: Signatures) -> Signatures:
         return Signatures(
             np.concatenate([self.digests, other.digests]),
             np.concatenate([self.labels, other.labels]),

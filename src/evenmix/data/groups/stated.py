@@ -105,7 +105,7 @@ def _folders(listing: Listing) -> list[Hashable]:
                     break
         return "/".join(steps)
 
-    names = list(map(own_steps, parents, listing.labels))
+    names = list(map(own_steps, parents, listing.labels, strict=True))
     distinct, placed = set(names) - {""}, set(zip(parents, listing.labels, strict=True))
     if len(placed) > 1.5 * len(set(parents)) and all(re.fullmatch(r"[\da-f/]+", name) for name in distinct):
         return []  # 00, 01, … with all classes in each only spread the files out
@@ -121,7 +121,7 @@ def _folders(listing: Listing) -> list[Hashable]:
         """One name in two classes is one thing, such as a face with two moods, unless there are very few."""
         return (_unit(listing, part, name), len(distinct) < 2 * SEVERAL and label) if name else None
 
-    return list(map(folder_id, names, listing.labels, listing.parts))
+    return list(map(folder_id, names, listing.labels, listing.parts, strict=True))
 
 
 def _unit(listing: Listing, part: str | None, name: str) -> Hashable:

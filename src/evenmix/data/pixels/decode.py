@@ -77,7 +77,7 @@ def _open_whole(
             if isinstance(image, JpegImageFile):
                 image.draft("RGB", (size, size))
             return image if image.size in skip else _loaded(image, stream, size), stored
-    except (OSError, ValueError, SyntaxError, UnreadablePicture):
+    except OSError, ValueError, SyntaxError, UnreadablePicture:
         if not is_png:
             raise
         # Pillow refuses huge or damaged text and profiles, which libpng passes over.

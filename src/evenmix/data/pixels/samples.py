@@ -98,7 +98,7 @@ def _extent(page: tifffile.TiffPage) -> tuple[int, ...]:
         (page.imagewidth, page.imagelength, page.imagedepth),
         (page.tilewidth, page.tilelength, page.tiledepth),
     )
-    return *map(max, *sides), -(-page.samplesperpixel // 4)
+    return *map(max, *sides, strict=True), -(-page.samplesperpixel // 4)
 
 
 def _check_size(*extent: int) -> None:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 from PIL import Image
@@ -30,9 +30,6 @@ HEADER = np.dtype(
 SETTLING_NS = 2 * 10**9  # a file younger than the coarsest file clock can change and keep its time
 BATCH_BYTES = 40 * 10**6
 MAX_THREADS = 16
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -164,7 +161,7 @@ def _digest(file: Path) -> str:
         raise UnreadablePicture(error.strerror or str(error)) from error
 
 
-def in_threads(
+def in_threads[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], batch_size: int
 ) -> Iterator[list[tuple[Item, Result | UnreadablePicture]]]:
     """Each item with its result, in batches. The threads work on the next batch while the caller has this one."""
@@ -175,7 +172,7 @@ def in_threads(
         except UnreadablePicture as error:
             return item, UnreadablePicture(str(error))  # without the frames, which hold pixels
 
-    waiting, pool = iter(items), ThreadPoolExecutor(min(usable_cores(), MAX_THREADS))
+    waiting, pool = iter(items), ThreadPoolExecutor(min(os.process_cpu_count() or 1, MAX_THREADS))
     try:
         ahead = [pool.submit(attempt, item) for item in islice(waiting, batch_size)]
         while batch := ahead:
@@ -185,11 +182,7 @@ def in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _with_progress(
+def _with_progress[Result](
     work: Callable[[str], Result], keys: list[str], failures: dict[str, str], batch_size: int, title: str
 ) -> Iterator[dict[str, Result]]:
     """Yield the results in batches, and note the reason for each unreadable picture in `failures`."""

@@ -31,7 +31,7 @@ class AddedLabels:
     as_written: list[str]  # also where that says "no label"
 
     @classmethod
-    def read(cls, path: Path, options: DataOptions) -> "AddedLabels":
+    def read(cls, path: Path, options: DataOptions) -> AddedLabels:
         if not path.is_file():
             raise EvenmixError(f"There is no table {str(path)!r}. Check data.labels.")
         plain = DataOptions(keep=options.keep, group=options.group, unmarked=options.unmarked)
@@ -55,7 +55,7 @@ class AddedLabels:
         restore_picks(table, path)
         return cls(path, table, heading, [meant.get(label, label) for label in labels], labels)
 
-    def match(self, files: "Files") -> list[int | None]:
+    def match(self, files: Files) -> list[int | None]:
         """For each row, the position of its picture in `files`."""
         found = [files.position(row, self.path) for row in self.table.rows]
         # As of last month's folder.

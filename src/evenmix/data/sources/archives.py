@@ -10,6 +10,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from compression.zstd import ZstdError
 from pathlib import Path
 from typing import IO
 
@@ -27,10 +28,10 @@ MAX_BYTES = 100 * 2**30
 MAX_EXPANSION = 200  # photos hardly shrink; plain bitmaps do, but far less than a bomb's 1,000 times
 ALWAYS_ALLOWED_BYTES = 256 * 2**20
 CHUNK_BYTES = 2**20
-_ARCHIVE_ENDING = re.compile(r"\.(?:zip|tar|tgz|tbz2|txz|tar\.(?:gz|bz2|xz))$", re.IGNORECASE)
+_ARCHIVE_ENDING = re.compile(r"\.(?:zip|tar|tgz|tbz2|txz|tzst|tar\.(?:gz|bz2|xz|zst))$", re.IGNORECASE)
 _UTF8_NAME_FLAG = 0x800
 _NAME_ENCODINGS = ("utf-8", "cp437", "cp850", "cp866", "cp932", "gb18030", "cp949", "cp1252")
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, ValueError)
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, ZstdError, EOFError, ValueError)
 
 Member = tuple[str, IO[bytes] | str]  # a name, and its content or the name that it links to
 

@@ -105,9 +105,11 @@ class Listing:
 
     @property
     def entries(self) -> list[Entry]:
-        return list(map(Entry, self.names, self.labels, self.parts, self.groups, self.ids, self.picked))
+        return list(
+            map(Entry, self.names, self.labels, self.parts, self.groups, self.ids, self.picked, strict=True)
+        )
 
-    def holding(self, entries: Sequence[Entry], note: str) -> "Listing":
+    def holding(self, entries: Sequence[Entry], note: str) -> Listing:
         names, labels, parts, groups, ids, picked = [*map(list, zip(*sorted(entries), strict=True))] or [
             []
         ] * 6
@@ -115,7 +117,7 @@ class Listing:
         return Listing(self.root, names, labels, parts, groups, ids, picked, description)
 
     @classmethod
-    def of(cls, reading: Reading) -> "Listing":
+    def of(cls, reading: Reading) -> Listing:
         names, labels, parts, groups, ids, picked = map(list, zip(*sorted(reading.entries), strict=True))
         found = f"{len(names):,} pictures in {len(set(labels)):,} classes, labelled by {reading.source}"
         if count := len(set(groups) - {None}):

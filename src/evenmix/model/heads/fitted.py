@@ -107,7 +107,7 @@ def fit_head(
     return Fit(centre, spread, weights[-1].T, biases[-1], out_of_fold.numpy())
 
 
-def _by_names(vectors: Tensor, spread: Tensor, table: Tensor, labels: np.ndarray, judge: "_Judge") -> _Member:
+def _by_names(vectors: Tensor, spread: Tensor, table: Tensor, labels: np.ndarray, judge: _Judge) -> _Member:
     """Each picture's likeness to each class name, as weights on the standardised `table`.
 
     Some names are near to every picture. So likeness is measured from the mean of the classes' pictures.
@@ -151,7 +151,7 @@ def _held_out(rows: Tensor, weights: Tensor, folds: np.ndarray) -> Tensor:
     return logits
 
 
-def _best_on_path(fits: Iterator[Tensor], table: Tensor, judge: "_Judge") -> _Member:
+def _best_on_path(fits: Iterator[Tensor], table: Tensor, judge: _Judge) -> _Member:
     """Weaken the penalty until the held-out loss stops falling."""
     best = None
     for weights in fits:
