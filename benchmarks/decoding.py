@@ -49,7 +49,9 @@ def time_torchvision(folder: Path, size: int) -> float:
 
     started = time.perf_counter()
     resize = transforms.Compose([transforms.Resize((size, size)), transforms.PILToTensor()])
-    for _ in DataLoader(datasets.ImageFolder(folder, resize), batch_size=5, num_workers=os.cpu_count() or 1):
+    # Python's default, a fork server, would make each worker import torch again.
+    workers = {"num_workers": os.process_cpu_count(), "multiprocessing_context": "fork"}
+    for _ in DataLoader(datasets.ImageFolder(folder, resize), batch_size=5, **workers):
         pass
     return time.perf_counter() - started
 

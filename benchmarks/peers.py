@@ -156,9 +156,8 @@ def image_folder(samples, size, batch_size, *warps):
     steps = [v2.Resize((size, size)), *warps, v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
     pictures = Listed(".", v2.Compose([*steps, v2.Normalize(*IMAGENET)]))
     workers = min(16, os.cpu_count()) if torch.cuda.is_available() else 0  # on a CPU they slow the network
-    return torch.utils.data.DataLoader(
-        pictures, batch_size, num_workers=workers, persistent_workers=workers > 0
-    )
+    forked = {"num_workers": workers, "persistent_workers": True, "multiprocessing_context": "fork"}
+    return torch.utils.data.DataLoader(pictures, batch_size, **(forked if workers else {}))
 
 
 def plain_recipe(work):
