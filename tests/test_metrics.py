@@ -25,7 +25,7 @@ def test_scores_agree_with_scikit_learn(seed):
     assert scores["balanced_accuracy"] == pytest.approx(reference.balanced_accuracy_score(labels, predicted))
     assert scores["macro_f1"] == pytest.approx(reference.f1_score(labels, predicted, average="macro"))
     assert scores["log_loss"] == pytest.approx(reference.log_loss(labels, probabilities))
-    expected = reference.precision_recall_fscore_support(labels, predicted)
+    expected = reference.precision_recall_fscore_support(labels, predicted, average=None)
     for key, values in zip(["precision", "recall", "f1", "count"], expected, strict=True):
         assert [row[key] for row in scores["per_class"].values()] == pytest.approx(values)
     assert (confusion(labels, probabilities).counts == reference.confusion_matrix(labels, predicted)).all()

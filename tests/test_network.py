@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import open_clip
@@ -215,6 +216,30 @@ def test_missing_weights_stop_the_run(tmp_path):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], env=offline, capture_output=True, text=True)
     assert "EvenmixError: Cannot download the weights of resnet18.tv_in1k" in done.stderr
+
+
+def test_weights_download_under_a_timeout_that_stands_for_never(tmp_path):
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            for header in {"X-Repo-Commit": "a" * 40, "ETag": "b" * 64, "Content-Length": "7"}.items():
+                self.send_header(*header)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(b"weights")
+
+    script = "from evenmix.backbones.zoo import *; print(fetch_weights('resnet18').read_text())"
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
+        hub |= {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0", "HF_HUB_ETAG_TIMEOUT": str(10**9)}
+        done = subprocess.run(
+            [sys.executable, "-c", script], env=os.environ | hub, capture_output=True, text=True
+        )
+        server.shutdown()
+    assert done.stdout == "weights\n", done.stderr
 
 
 def test_frozen_features_are_the_networks_own_and_the_fitted_head_reads_them(pictures):

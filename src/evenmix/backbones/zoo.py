@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import timm
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
 from torch.overrides import TorchFunctionMode
@@ -21,6 +22,9 @@ from evenmix.errors import EvenmixError
 logger = logging.getLogger(__name__)
 
 FILE_NAME = "model.safetensors"
+LONGEST_WAIT = (
+    86_400  # seconds. A timeout that is set to years, for "never", overflows the hub client's timer
+)
 _DRAWS = ("uniform_", "normal_", "erfinv_", "kaiming_uniform_", "trunc_normal_", "xavier_uniform_")
 
 
@@ -67,7 +71,8 @@ def fetch_weights(name: str) -> Path:
         return Path(cached)  # without asking the network, which can take long to fail
     logger.info(f"Downloading the weights of {name}. Without a network, HF_HUB_OFFLINE=1 saves the wait.")
     try:
-        return Path(hf_hub_download(settings.hf_hub_id, file_name))
+        with patch.object(constants, "HF_HUB_ETAG_TIMEOUT", min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT)):
+            return Path(hf_hub_download(settings.hf_hub_id, file_name))
     except Exception as error:  # the hub's client raises those of its HTTP library too
         raise EvenmixError(
             f"Cannot download the weights of {name} ({type(error).__name__}). Connect once, or fetch "
