@@ -76,7 +76,9 @@ def test_a_wrong_conversion_is_not_written(exported, photos, tmp_path, capsys, m
 
 def test_without_the_extra(exported, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    assert 'pip install "evenmix[export]"' in refusal(capsys, "export", exported)
+    message = refusal(capsys, "export", exported)
+    assert 'pip install "evenmix[export]"' in message
+    assert f"on Python {(Path(__file__).parents[1] / '.python-version').read_text().strip()}," in message
 
 
 def test_int8_is_a_quarter_and_is_measured_on_the_file_itself(tinted, tmp_path, no_report, capsys):

@@ -21,4 +21,5 @@ def diverged(where: str) -> EvenmixError:
 
 def require_extra(extra: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise EvenmixError(f'This needs an extra: pip install "evenmix[{extra}]"')
+        where = " on Python 3.14, since onnxruntime has no build for 3.15" if extra == "export" else ""
+        raise EvenmixError(f'This needs an extra{where}: pip install "evenmix[{extra}]"')
