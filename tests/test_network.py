@@ -233,8 +233,14 @@ def test_weights_download_under_a_timeout_that_stands_for_never(tmp_path):
     script = "from evenmix.backbones.zoo import *; print(fetch_weights('resnet18').read_text())"
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
-        hub |= {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0", "HF_HUB_ETAG_TIMEOUT": str(10**9)}
+        hub = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_CACHE": str(tmp_path),
+            "HF_HUB_OFFLINE": "0",
+            "HF_HUB_ETAG_TIMEOUT": str(10**9),
+            "no_proxy": "127.0.0.1",
+        }
         done = subprocess.run(
             [sys.executable, "-c", script], env=os.environ | hub, capture_output=True, text=True
         )

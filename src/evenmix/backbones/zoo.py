@@ -22,9 +22,8 @@ from evenmix.errors import EvenmixError
 logger = logging.getLogger(__name__)
 
 FILE_NAME = "model.safetensors"
-LONGEST_WAIT = (
-    86_400  # seconds. A timeout that is set to years, for "never", overflows the hub client's timer
-)
+# In seconds. A timeout that is set to years, for "never", overflows the hub client's timer.
+LONGEST_WAIT = 86_400
 _DRAWS = ("uniform_", "normal_", "erfinv_", "kaiming_uniform_", "trunc_normal_", "xavier_uniform_")
 
 
